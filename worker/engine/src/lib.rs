@@ -12,6 +12,8 @@ mod sql;
 mod storage;
 
 pub use dataset::{DatasetWriter, open_dataset};
-pub use file::{File, Location, ReadFormat, StagedFile, WriteFormat, read_file, stage_file};
+pub use file::{
+    Compression, File, Format, Layout, Location, ReadOptions, StagedFile, WriteOptions, read_files, stage_file,
+};
 pub use schema::apply_schema;
 pub use sql::Engine;

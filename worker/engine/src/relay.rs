@@ -8,6 +8,16 @@ use tokio::sync::mpsc;
 pub(crate) enum Piece {
     Columns(SchemaRef),
     Rows(RecordBatch),
+    /// Rows of a file that people read by line.
+    Lines(Lines),
+}
+
+pub(crate) struct Lines {
+    pub batch: RecordBatch,
+    /// Where each row starts, from 1: a line of text or a sheet's row.
+    pub numbers: Vec<u64>,
+    /// Rows that could not be read, in order: each is in `batch` as far as it fits, and its failure names its place.
+    pub faulty: Vec<(u32, Failure)>,
 }
 
 /// Each call fails once nobody waits for the rows.
@@ -41,6 +51,10 @@ impl RowReceiver {
             match piece {
                 Piece::Columns(schema) => sink.start(schema).await?,
                 Piece::Rows(batch) => sink.write(batch).await?,
+                Piece::Lines(lines) => match lines.faulty.into_iter().next() {
+                    Some((_, failure)) => return Err(failure),
+                    None => sink.write(lines.batch).await?,
+                },
             }
         }
         Ok(())

@@ -5,10 +5,11 @@ use std::path::{Component, Path as LocalPath};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use phaseline_drivers::ScriptSource;
-use phaseline_engine::{File, Location, ReadFormat, WriteFormat};
+use phaseline_engine::{File, Format, Layout, Location, ReadOptions, WriteOptions};
 use phaseline_proto::v1::{Success, operator};
 use phaseline_spec::plan::{Action, FileFormat, PerRow, ReadFile, RowWork, WriteFile};
 use phaseline_spec::sql::{Dialect, MAX_SCRIPT_BYTES, Origin, Script};
+use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::{BatchSink, Failure, Result};
 use tokio::io::AsyncReadExt;
 
@@ -32,20 +33,15 @@ impl Operator<'_> {
 
     pub(super) async fn read_file(&self, file: &ReadFile, sink: &mut dyn BatchSink) -> Result<Vec<String>> {
         let ReadFile { path, format, delimiter, header, columns, null_values } = file.clone();
-        let format = match format {
-            FileFormat::Csv => ReadFormat::Csv { delimiter, header, columns, null_values },
-            FileFormat::Parquet => ReadFormat::Parquet,
-            FileFormat::JsonLines => ReadFormat::JsonLines,
-        };
-        self.task.attempt.unless_stopped(phaseline_engine::read_file(self.file(&path)?, format, sink)).await
+        let mut options = ReadOptions::new(engine_format(format));
+        options.layout = Layout { delimiter: Some(delimiter), header, columns, null_values, ..options.layout };
+        let mut errors = RowErrors::new(Policy::Fail, None);
+        let reading = phaseline_engine::read_files(vec![self.file(&path)?], options, self.zone()?, &mut errors, sink);
+        self.task.attempt.unless_stopped(reading).await
     }
 
     pub(super) async fn write_file(&self, file: &WriteFile) -> Result<Success> {
-        let format = match file.format {
-            FileFormat::Csv => WriteFormat::Csv { delimiter: file.delimiter },
-            FileFormat::Parquet => WriteFormat::Parquet,
-            FileFormat::JsonLines => WriteFormat::JsonLines,
-        };
+        let format = WriteOptions { delimiter: file.delimiter, ..WriteOptions::new(engine_format(file.format)) };
         let staging = phaseline_engine::stage_file(self.file(&file.path)?, format, self.input().await?);
         let staged = self.task.attempt.unless_stopped(staging).await?;
         let mut success = Success { rows: staged.rows(), ..Success::default() };
@@ -75,6 +71,14 @@ impl Operator<'_> {
         read.await.map_err(|error| {
             Failure::connection(format!("cannot read {name} from the dataset store: {error}")).transient()
         })
+    }
+}
+
+fn engine_format(format: FileFormat) -> Format {
+    match format {
+        FileFormat::Csv => Format::Csv,
+        FileFormat::Parquet => Format::Parquet,
+        FileFormat::JsonLines => Format::JsonLines,
     }
 }
 

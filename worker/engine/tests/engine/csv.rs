@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use phaseline_engine::{ReadFormat, WriteFormat, read_file};
+use phaseline_engine::{Format, Layout, ReadOptions, WriteOptions};
 use phaseline_values::FailureKind;
 
 use crate::support::*;
@@ -12,9 +12,17 @@ fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(order).collect()
 }
 
-fn format(delimiter: u8, header: bool, columns: Option<&[&str]>, null_values: &[&str]) -> ReadFormat {
+fn format(delimiter: u8, header: bool, columns: Option<&[&str]>, null_values: &[&str]) -> ReadOptions {
     let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-    ReadFormat::Csv { delimiter, header, columns: columns.map(owned), null_values: owned(null_values) }
+    let mut options = ReadOptions::new(Format::Csv);
+    options.layout = Layout {
+        delimiter: Some(delimiter),
+        header,
+        columns: columns.map(owned),
+        null_values: owned(null_values),
+        ..options.layout
+    };
+    options
 }
 
 #[tokio::test]
@@ -39,7 +47,7 @@ async fn reads_files_as_people_save_them() {
         ("\"a;b\"\nx;y\n".into(), "a;b / x;y"),
     ];
     for (content, expected) in cases {
-        assert_eq!(parse(content, CSV_IN).await.unwrap().0.shown(), expected);
+        assert_eq!(parse(content, ReadOptions::new(Format::Csv)).await.unwrap().0.shown(), expected);
     }
 }
 
@@ -62,7 +70,7 @@ async fn follows_its_options() {
 
 #[tokio::test]
 async fn remarks_on_what_it_skipped_or_named() {
-    let (_, remarks) = parse("a,a\n1,2\n\n,\n", CSV_IN).await.unwrap();
+    let (_, remarks) = parse("a,a\n1,2\n\n,\n", ReadOptions::new(Format::Csv)).await.unwrap();
     assert_eq!(remarks, ["the.file: column 2 repeats a, and is read as a_2", "the.file: skipped 2 empty rows"]);
 }
 
@@ -91,7 +99,7 @@ async fn names_the_line_and_the_cause() {
         ("\n\n".into(), "the.file", "is empty"),
     ];
     for (content, place, cause) in cases {
-        let failure = assert_fails(parse(content, CSV_IN).await, cause);
+        let failure = assert_fails(parse(content, ReadOptions::new(Format::Csv)).await, cause);
         assert!(failure.message.contains(place) && failure.kind == FailureKind::Data, "{failure}");
     }
 }
@@ -105,7 +113,9 @@ async fn refuses_what_is_not_a_file() {
         (local(folder.path()), "directory"),
     ];
     for (file, words) in cases {
-        assert!(!assert_fails(read_file(file, CSV_IN, &mut Rows::default()).await, words).transient);
+        assert!(
+            !assert_fails(read_file(file, ReadOptions::new(Format::Csv), &mut Rows::default()).await, words).transient
+        );
     }
 }
 
@@ -114,7 +124,11 @@ async fn writes_what_it_read() {
     let files =
         ["id,s\n1,\"\"\n2,\n3,NULL\n4,\"a,\"\"b\"\"\nc\"\n", "zip,v\n00123,1.10\n2,1.5\n", "\"a;b\"\n\" \"\n", "a\n"];
     for content in files {
-        assert_eq!(String::from_utf8(render(csv_dataset(content).await, CSV_OUT).await.unwrap()).unwrap(), content);
+        assert_eq!(
+            String::from_utf8(render(csv_dataset(content).await, WriteOptions::new(Format::Csv)).await.unwrap())
+                .unwrap(),
+            content
+        );
     }
 }
 
@@ -133,7 +147,8 @@ async fn any_text_survives_a_round_trip_across_chunks() {
             Arc::new(values.collect::<StringArray>())
         };
         let rows = Rows::columns(vec![("a", column(true)), ("b", column(false)), ("c", column(true))]);
-        let content = render(rows.source(), WriteFormat::Csv { delimiter }).await.unwrap();
+        let content =
+            render(rows.source(), WriteOptions { delimiter, ..WriteOptions::new(Format::Csv) }).await.unwrap();
         let as_utf16 = utf16(&format!("\u{feff}{}", str::from_utf8(&content).unwrap()), u16::to_le_bytes);
         for content in [content, as_utf16] {
             let (read, _) = parse(content, format(delimiter, true, None, &[])).await.unwrap();

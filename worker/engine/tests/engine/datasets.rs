@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use futures::StreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
-use phaseline_engine::{DatasetWriter, open_dataset};
+use phaseline_engine::{DatasetWriter, Format, ReadOptions, open_dataset};
 use phaseline_values::{FailureKind, Result, View};
 
 use crate::support::*;
@@ -93,7 +93,7 @@ async fn a_failing_store_is_worth_another_try() {
 async fn a_column_that_is_text_for_a_few_values_is_remarked_on() {
     let content = format!("v,name,zip\nN/A,a,01234\n{}", "5,b,12345\n".repeat(30_000));
     let mut writer = DatasetWriter::new(memory_store(), "set".into());
-    parse(content, CSV_IN).await.unwrap().0.write_to(&mut writer).await.unwrap();
+    parse(content, ReadOptions::new(Format::Csv)).await.unwrap().0.write_to(&mut writer).await.unwrap();
     let [remark] = &writer.remarks().await.unwrap()[..] else { panic!("not one remark") };
     assert!(
         remark.contains("\"v\" is text") && remark.contains("30000 of its 30001 values are numbers: row 1 has \"N/A\"")

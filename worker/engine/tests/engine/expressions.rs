@@ -1,6 +1,6 @@
 //! Everyday expressions mean what they mean in PostgreSQL, and columns with no values suit any of them.
 
-use phaseline_engine::{Engine, ReadFormat, WriteFormat};
+use phaseline_engine::{Engine, Format, ReadOptions, WriteOptions};
 use phaseline_values::Result;
 use phaseline_values::column::has_inferred_precision;
 
@@ -91,8 +91,8 @@ async fn a_column_with_no_values_suits_any_use() {
 
     let from_csv = csv_dataset(ROW).await;
     let from_query = query("SELECT * FROM t", &from_csv).await.unwrap().dataset().await;
-    let parquet = render(from_query.clone(), WriteFormat::Parquet).await.unwrap();
-    let from_parquet = parse(parquet, ReadFormat::Parquet).await.unwrap().0.dataset().await;
+    let parquet = render(from_query.clone(), WriteOptions::new(Format::Parquet)).await.unwrap();
+    let from_parquet = parse(parquet, ReadOptions::new(Format::Parquet)).await.unwrap().0.dataset().await;
     let uses = [
         "blank * 2",
         "avg(blank)",

@@ -1,17 +1,17 @@
 //! JSON Lines in and out.
 
-use phaseline_engine::{ReadFormat, WriteFormat, read_file};
+use phaseline_engine::{Format, ReadOptions, WriteOptions};
 use phaseline_values::View;
 use phaseline_values::column::type_name;
 
 use crate::support::*;
 
 async fn dataset(content: impl Into<Vec<u8>>) -> Source {
-    parse(content, ReadFormat::JsonLines).await.unwrap().0.dataset().await
+    parse(content, ReadOptions::new(Format::JsonLines)).await.unwrap().0.dataset().await
 }
 
 async fn written(source: Source) -> String {
-    String::from_utf8(render(source, WriteFormat::JsonLines).await.unwrap()).unwrap()
+    String::from_utf8(render(source, WriteOptions::new(Format::JsonLines)).await.unwrap()).unwrap()
 }
 
 #[tokio::test]
@@ -41,7 +41,7 @@ async fn a_column_has_the_type_of_its_values_and_is_written_back_the_same() {
 #[tokio::test]
 async fn the_last_row_can_add_a_column_and_a_mix_is_text() {
     let content = "{\"a\":1}\n".repeat(50_000) + r#"{"z":true,"\u0061":"N/A"}"#;
-    let (rows, remarks) = parse(content, ReadFormat::JsonLines).await.unwrap();
+    let (rows, remarks) = parse(content, ReadOptions::new(Format::JsonLines)).await.unwrap();
     let shown = rows.shown();
     assert!(shown.starts_with("a|z / 1|NULL") && shown.ends_with("1|NULL / N/A|true"));
     assert!(remarks[0].contains("a number on line 1 and a string on line 50001"), "{remarks:?}");
@@ -53,7 +53,7 @@ async fn files_read_the_same_however_they_were_saved() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [clean.replace('\n', "\r\n"), clean.replace('\n', "\r"), clean.replace('\n', " \n\n\u{feff}")];
     for content in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-        assert_eq!(parse(content, ReadFormat::JsonLines).await.unwrap().0.shown(), "a / é / NULL");
+        assert_eq!(parse(content, ReadOptions::new(Format::JsonLines)).await.unwrap().0.shown(), "a / é / NULL");
     }
 }
 
@@ -74,12 +74,12 @@ async fn a_bad_line_is_named() {
     ];
     for (line, words) in cases {
         assert_fails(
-            parse([b"{\"a\":1}\r\n\r\n", line].concat(), ReadFormat::JsonLines).await,
+            parse([b"{\"a\":1}\r\n\r\n", line].concat(), ReadOptions::new(Format::JsonLines)).await,
             &format!("line 3: {words}"),
         );
     }
-    assert_fails(parse("\n", ReadFormat::JsonLines).await, "is empty");
-    let missing = read_file(stored(&memory_store()), ReadFormat::JsonLines, &mut Rows::default()).await;
+    assert_fails(parse("\n", ReadOptions::new(Format::JsonLines)).await, "is empty");
+    let missing = read_file(stored(&memory_store()), ReadOptions::new(Format::JsonLines), &mut Rows::default()).await;
     assert_fails(missing, "not in the dataset store; coordinators and workers must all share one PHASELINE_DATA_URL");
 }
 

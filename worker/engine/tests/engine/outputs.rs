@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::StringArray;
 use futures::StreamExt;
-use phaseline_engine::{WriteFormat, stage_file};
+use phaseline_engine::{Format, WriteOptions, stage_file};
 use phaseline_values::Failure;
 
 use crate::support::*;
@@ -19,7 +19,7 @@ fn names_in(folder: &Path) -> Vec<String> {
 async fn a_local_file_changes_only_at_the_commit() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("new/deep/out.csv");
-    let stage = |rows: Rows| stage_file(local(&path), CSV_OUT, rows.source());
+    let stage = |rows: Rows| stage_file(local(&path), WriteOptions::new(Format::Csv), rows.source());
 
     let staged = stage(Rows::numbers(2)).await.unwrap();
     assert_eq!((staged.rows(), path.exists()), (2, false));
@@ -28,12 +28,12 @@ async fn a_local_file_changes_only_at_the_commit() {
     drop(stage(Rows::numbers(3)).await.unwrap());
     let failure = Failure::connection("lost").transient();
     let failing = Rows { failure: Some(failure.clone()), ..Rows::numbers(20_000) };
-    for format in [CSV_OUT, WriteFormat::Parquet] {
+    for format in [WriteOptions::new(Format::Csv), WriteOptions::new(Format::Parquet)] {
         assert_eq!(stage_file(local(&path), format, failing.source()).await.err().as_ref(), Some(&failure));
     }
     assert_eq!(fs::read_to_string(&path).unwrap(), "n\n0\n1\n");
     assert_eq!(names_in(path.parent().unwrap()), ["out.csv"]);
-    assert_fails(stage_file(local(folder.path()), CSV_OUT, failing.source()).await, "directory");
+    assert_fails(stage_file(local(folder.path()), WriteOptions::new(Format::Csv), failing.source()).await, "directory");
 }
 
 #[cfg(unix)]
@@ -45,7 +45,12 @@ async fn links_and_permissions_stay() {
     let [link, real, other] = ["link.csv", "real.csv", "other"].map(|name| folder.path().join(name));
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     let publish = async |count| {
-        stage_file(local(&link), CSV_OUT, Rows::numbers(count).source()).await.unwrap().commit().await.unwrap();
+        stage_file(local(&link), WriteOptions::new(Format::Csv), Rows::numbers(count).source())
+            .await
+            .unwrap()
+            .commit()
+            .await
+            .unwrap();
     };
     symlink("real.csv", &link).unwrap();
     fs::write(&other, "").unwrap();
@@ -63,7 +68,7 @@ async fn a_stored_file_is_invisible_until_the_commit() {
     let store = memory_store();
     let long = "x".repeat(17 << 20);
     let rows = Rows::columns(vec![("s", Arc::new(StringArray::from(vec![long.as_str()])))]);
-    let staged = stage_file(stored(&store), CSV_OUT, rows.source()).await.unwrap();
+    let staged = stage_file(stored(&store), WriteOptions::new(Format::Csv), rows.source()).await.unwrap();
     assert_eq!(store.list(None).count().await, 0);
     staged.commit().await.unwrap();
     assert_eq!(store.list(None).next().await.unwrap().unwrap().size, long.len() as u64 + 3);
@@ -74,7 +79,8 @@ async fn a_write_that_is_dropped_midway_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let batch = Rows::numbers(8000).joined();
     let long = Rows { batches: vec![batch.clone(); 100_000], ..Rows::of(batch) };
-    let writing = tokio::spawn(stage_file(local(folder.path().join("out.csv")), CSV_OUT, long.source()));
+    let writing =
+        tokio::spawn(stage_file(local(folder.path().join("out.csv")), WriteOptions::new(Format::Csv), long.source()));
     let has_begun = || fs::read_dir(&folder).unwrap().any(|entry| entry.unwrap().metadata().unwrap().len() > 0);
     while !has_begun() && !writing.is_finished() {
         tokio::task::yield_now().await;

@@ -11,17 +11,17 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use phaseline_engine::{ReadFormat, WriteFormat};
+use phaseline_engine::{Format, ReadOptions, WriteOptions};
 use phaseline_values::column::{native_type, with_native_type};
 
 use crate::support::*;
 
 async fn read(content: Vec<u8>) -> Rows {
-    parse(content, ReadFormat::Parquet).await.unwrap().0
+    parse(content, ReadOptions::new(Format::Parquet)).await.unwrap().0
 }
 
 async fn round_trip(source: Source) -> Rows {
-    read(render(source, WriteFormat::Parquet).await.unwrap()).await
+    read(render(source, WriteOptions::new(Format::Parquet)).await.unwrap()).await
 }
 
 #[tokio::test]
@@ -53,7 +53,7 @@ async fn inferred_and_native_types_survive() {
 #[tokio::test]
 async fn row_groups_are_bounded() {
     let rows = Rows::numbers(300_000);
-    let content = render(rows.source(), WriteFormat::Parquet).await.unwrap();
+    let content = render(rows.source(), WriteOptions::new(Format::Parquet)).await.unwrap();
     assert_eq!(SerializedFileReader::new(bytes::Bytes::from(content.clone())).unwrap().num_row_groups(), 3);
     assert!(read(content).await.joined().columns() == rows.joined().columns());
 }
@@ -104,10 +104,10 @@ async fn other_writers_types_lose_nothing() {
 
 #[tokio::test]
 async fn refuses_what_cannot_be_parquet() {
-    let whole = render(Rows::numbers(100).source(), WriteFormat::Parquet).await.unwrap();
+    let whole = render(Rows::numbers(100).source(), WriteOptions::new(Format::Parquet)).await.unwrap();
     for content in [&b""[..], b"a,b\n1,2\n3,4\n", &whole[..whole.len() - 9]] {
-        assert_fails(parse(content, ReadFormat::Parquet).await, "cannot read the.file as Parquet");
+        assert_fails(parse(content, ReadOptions::new(Format::Parquet)).await, "cannot read the.file as Parquet");
     }
     let twice = Rows::of(Rows::numbers(1).joined().project(&[0, 0]).unwrap());
-    assert_fails(render(twice.source(), WriteFormat::Parquet).await, "two columns are named n");
+    assert_fails(render(twice.source(), WriteOptions::new(Format::Parquet)).await, "two columns are named n");
 }

@@ -8,7 +8,10 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
-use phaseline_engine::{DatasetWriter, File, Location, ReadFormat, WriteFormat, open_dataset, read_file, stage_file};
+use phaseline_engine::{
+    DatasetWriter, File, Format, Location, ReadOptions, WriteOptions, open_dataset, read_files, stage_file,
+};
+use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, Result, View};
 
@@ -126,12 +129,12 @@ pub fn local(path: impl Into<std::path::PathBuf>) -> File {
     File { name: "the.file".into(), location: Location::Local(path.into()) }
 }
 
-pub const CSV_IN: ReadFormat =
-    ReadFormat::Csv { delimiter: b',', header: true, columns: None, null_values: Vec::new() };
-pub const CSV_OUT: WriteFormat = WriteFormat::Csv { delimiter: b',' };
+pub async fn read_file(file: File, options: ReadOptions, rows: &mut Rows) -> Result<Vec<String>> {
+    read_files(vec![file], options, jiff::tz::TimeZone::UTC, &mut RowErrors::new(Policy::Fail, None), rows).await
+}
 
 /// The rows of a file with this content, and the remarks on it.
-pub async fn parse(content: impl Into<Vec<u8>>, format: ReadFormat) -> Result<(Rows, Vec<String>)> {
+pub async fn parse(content: impl Into<Vec<u8>>, format: ReadOptions) -> Result<(Rows, Vec<String>)> {
     let store = memory_store();
     store.put(&"the.file".into(), content.into().into()).await.unwrap();
     let mut rows = Rows::default();
@@ -139,14 +142,14 @@ pub async fn parse(content: impl Into<Vec<u8>>, format: ReadFormat) -> Result<(R
     Ok((rows, remarks))
 }
 
-pub async fn render(source: Source, format: WriteFormat) -> Result<Vec<u8>> {
+pub async fn render(source: Source, format: WriteOptions) -> Result<Vec<u8>> {
     let store = memory_store();
     stage_file(stored(&store), format, source).await?.commit().await?;
     Ok(store.get(&"the.file".into()).await.unwrap().bytes().await.unwrap().into())
 }
 
 pub async fn csv_dataset(content: &str) -> Source {
-    parse(content, CSV_IN).await.unwrap().0.dataset().await
+    parse(content, ReadOptions::new(Format::Csv)).await.unwrap().0.dataset().await
 }
 
 #[track_caller]

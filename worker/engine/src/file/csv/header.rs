@@ -4,8 +4,9 @@ use phaseline_values::{Failure, Result};
 
 use super::records::Records;
 use super::split::{Field, Quoting};
-use super::{ReadOptions, USUAL_DELIMITERS, delimiter_advice};
+use super::{USUAL_DELIMITERS, delimiter_advice};
 use crate::columns::distinct_names;
+use crate::file::Layout;
 
 pub(super) struct Header {
     pub names: Vec<String>,
@@ -19,7 +20,7 @@ pub(super) struct Header {
 
 impl Header {
     /// `records` is at the file's first record, if `has_record`.
-    pub fn read(records: &Records, has_record: bool, options: &ReadOptions, remarks: &mut Vec<String>) -> Result<Self> {
+    pub fn read(records: &Records, has_record: bool, options: &Layout, remarks: &mut Vec<String>) -> Result<Self> {
         let file = records.file_name();
         let (written, width, origin) = match &options.columns {
             Some(columns) if columns.is_empty() => return Err(Failure::data(format!("{file}: `columns` is empty"))),

@@ -6,7 +6,7 @@ mod records;
 mod split;
 mod write;
 
-pub(super) use read::{ReadOptions, read};
+pub(super) use read::read;
 pub(super) use write::encode;
 
 /// A lone column whose name holds one of these is far more likely a file with another delimiter.

@@ -12,22 +12,17 @@ use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result};
 use super::header::Header;
 use super::records::Records;
 use super::split::{Field, Quoting};
+use crate::file::ReadOptions;
 use crate::file::input::Input;
 use crate::relay::{Piece, RowSender};
 
-pub(in crate::file) struct ReadOptions {
-    pub delimiter: u8,
-    pub header: bool,
-    pub columns: Option<Vec<String>>,
-    pub null_values: Vec<String>,
-}
-
 /// Returns remarks for the step's log.
-pub(in crate::file) fn read(input: Input, options: ReadOptions, rows: &RowSender) -> Result<Vec<String>> {
+pub(in crate::file) fn read(input: Input, options: &ReadOptions, rows: &RowSender) -> Result<Vec<String>> {
+    let options = &options.layout;
     let mut remarks = Vec::new();
-    let mut records = Records::open(input, options.delimiter, rows)?;
+    let mut records = Records::open(input, options.delimiter.unwrap_or(b','), rows)?;
     let mut has_record = records.advance()?;
-    let header = Header::read(&records, has_record, &options, &mut remarks)?;
+    let header = Header::read(&records, has_record, options, &mut remarks)?;
     if has_record && options.header {
         header.fit(&mut records)?;
         has_record = records.advance()?;

@@ -1,0 +1,64 @@
+//! Writes rows to a file that stays unseen until it is committed.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use futures::TryStreamExt;
+use phaseline_values::{BatchSource, Failure, Result};
+
+use super::output::Output;
+use super::{File, Format, WriteOptions, csv, json, parquet};
+
+/// A stretch of a file's bytes, and how many rows went into making it.
+pub(super) struct Chunk {
+    pub bytes: Vec<u8>,
+    pub rows: usize,
+}
+
+pub(super) type Chunks = futures::stream::BoxStream<'static, Result<Chunk>>;
+
+pub(super) fn in_column(batch: &RecordBatch, index: usize, failure: Failure) -> Failure {
+    Failure { message: format!("column {}: {}", batch.schema_ref().field(index).name(), failure.message), ..failure }
+}
+
+pub(super) fn refuse_repeated_names(schema: &Schema, file: &str, format: &str) -> Result<()> {
+    let mut names = HashSet::new();
+    schema.fields().iter().map(|field| field.name()).find(|name| !names.insert(*name)).map_or(Ok(()), |name| {
+        Err(Failure::data(format!("cannot write {file} as {format}: two columns are named {name}; rename one with AS")))
+    })
+}
+
+/// A whole, durable file that readers cannot see yet. Dropping it removes it.
+pub struct StagedFile {
+    output: Output,
+    rows: u64,
+}
+
+impl StagedFile {
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Puts the file in place, in one step.
+    pub async fn commit(self) -> Result<()> {
+        self.output.commit().await
+    }
+}
+
+pub async fn stage_file(file: File, options: WriteOptions, source: Arc<dyn BatchSource>) -> Result<StagedFile> {
+    let mut chunks = match options.format {
+        Format::Csv | Format::Xlsx => csv::encode(source.as_ref(), options.delimiter),
+        Format::Json | Format::JsonLines => json::encode(source.as_ref(), &file.name)?,
+        Format::Parquet => parquet::encode(source.as_ref(), &file.name)?,
+    };
+    let mut output = Output::create(file).await?;
+    let mut rows = 0;
+    while let Some(chunk) = chunks.try_next().await? {
+        rows += chunk.rows as u64;
+        output.write(chunk.bytes).await?;
+    }
+    output.seal().await?;
+    Ok(StagedFile { output, rows })
+}

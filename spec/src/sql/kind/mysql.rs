@@ -1,7 +1,7 @@
 //! Statement kinds of MySQL and MariaDB.
 
 use super::StatementKind::{self, *};
-use super::{Class, Lexer, common, explain, is_breaker, read_only, verb};
+use super::{Class, FALSE, Lexer, common, explain, is_breaker, read_only, verb};
 
 const COMMITS: &[&str] = &[
     "ALTER",
@@ -120,16 +120,31 @@ fn setting(mut rest: Lexer<'_>) -> Class {
                 && names.iter().any(|it| name.text.trim_start_matches("@@").eq_ignore_ascii_case(it))
         })
     };
+    let is_global =
+        rest.clone().any(|word| word.is_any(&["GLOBAL", "@@GLOBAL", "PERSIST", "@@PERSIST", "PERSIST_ONLY"]));
+    let has_more = is_global || is_named(&["sql_mode", "sql_log_bin", "gtid_next", "gtid_purged"]);
+    if !has_more && turns_autocommit_off(&rest) {
+        return Class { writes: true, ..Begin.into() };
+    }
     if rest.starts_with(&["PASSWORD"])
         || rest.starts_with(&["DEFAULT", "ROLE"])
         || is_named(&["autocommit", "sql_log_bin", "gtid_next", "gtid_purged"])
     {
         return OutsideTransaction.into();
     }
-    if rest.any(|word| word.is_any(&["GLOBAL", "@@GLOBAL", "PERSIST", "@@PERSIST", "PERSIST_ONLY"])) {
-        Write
-    } else {
-        Setting
-    }
-    .into()
+    if is_global { Write } else { Setting }.into()
+}
+
+/// That opens a transaction, and commits nothing.
+fn turns_autocommit_off(assignments: &Lexer<'_>) -> bool {
+    let words: Vec<_> = assignments.clone().filter(|word| !word.is(":")).map(|word| word.text).collect();
+    let is_set = |at: &usize| {
+        words[*at].trim_start_matches("@@").eq_ignore_ascii_case("autocommit") && words.get(at + 1) == Some(&"=")
+    };
+    let is_off = |at: usize| match words[at + 2..] {
+        [value] | [value, ",", ..] => FALSE.iter().any(|off| value.trim_matches('\'').eq_ignore_ascii_case(off)),
+        _ => false,
+    };
+    let mut places = (0..words.len()).filter(is_set).peekable();
+    places.peek().is_some() && places.all(is_off)
 }

@@ -67,7 +67,9 @@ pub fn is_call(sql: &Sql<'_>) -> bool {
 }
 
 fn commits_unseen(sql: &Sql<'_>) -> bool {
-    is_call(sql) || matches!(sql.kind, StatementKind::OutsideTransaction | StatementKind::Begin)
+    // BEGIN commits what is open, and turning autocommit off does not.
+    let begins = sql.kind == StatementKind::Begin && (sql.is(&["BEGIN", "START"]) || !has_word(sql, &["autocommit"]));
+    is_call(sql) || sql.kind == StatementKind::OutsideTransaction || begins
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {

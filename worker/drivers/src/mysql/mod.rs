@@ -8,6 +8,7 @@ mod errors;
 mod facts;
 mod link;
 mod load;
+mod reach;
 mod read;
 mod session;
 mod types;

@@ -110,7 +110,7 @@ impl MysqlSession {
         };
         let opening = async {
             if access != Access::Read {
-                self.work.lasting = server.engines.lasting(&mut self.link).await?;
+                self.work.lasting = Lasting::new(&mut self.link).await?;
             }
             let name = lock_name(&server, mark);
             self.link.own(&format!("DO GET_LOCK({name},0);{mode}")).await
@@ -187,6 +187,9 @@ impl MysqlSession {
             || sql.is(&["COMMIT", "START", "SAVEPOINT"])
         {
             return Ok(());
+        }
+        if has_word(sql, &["use"]) {
+            self.work.lasting.turn_to(sql.text);
         }
         self.work.zone = None;
         self.work.may_hide_receipts |= sql.mentions(FACTS.receipts.table);
@@ -363,7 +366,10 @@ impl Session for MysqlSession {
 
     async fn cannot_undo(&mut self, sql: &str) -> Result<bool> {
         self.make_way().await?;
-        Ok(self.work.lasting.changed_by(sql))
+        if self.access() == Some(Access::Read) {
+            return Ok(false);
+        }
+        self.work.lasting.changed_by(&self.link.server, sql).await
     }
 
     fn kept_changes(&self) -> bool {

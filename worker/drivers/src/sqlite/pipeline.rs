@@ -32,7 +32,7 @@ impl<'a> Ready<'a> {
         let (statement, parameters) = (connection.prepare(&template.text).map_err(failure)?, &template.parameters);
         let is_plain = |it: &Parameter| match it.field.data_type() {
             integer if integer.is_integer() => !it.respelled && *integer != DataType::UInt64,
-            other => !other.is_numeric() && *other != DataType::Boolean,
+            other => !other.is_numeric() && *other != DataType::Boolean && !is_nested(it),
         };
         let uses = match parameters.iter().all(|it| is_plain(it)) {
             true => None,
@@ -56,6 +56,9 @@ impl<'a> Ready<'a> {
                     *text = hex::decode(&text[b"\\x".len()..]).map_err(|error| Failure::internal(error.to_string()))?;
                     ValueRef::Blob(text)
                 }
+                true if is_nested(parameter) && uses.takes_number() && matches!(&text[..], b"true" | b"false") => {
+                    ValueRef::Integer((text == b"true").into())
+                }
                 true => value(text, parameter.field.data_type(), *uses)
                     .map_err(|misfit| parameter.misfit(row, misfit, &parameter.field, text))?,
             };
@@ -63,6 +66,11 @@ impl<'a> Ready<'a> {
         }
         Ok(())
     }
+}
+
+/// A field inside a column, such as `order.paid`, comes as text whatever its type.
+fn is_nested(parameter: &Parameter) -> bool {
+    parameter.field.data_type().is_string() && parameter.field.name().contains('.')
 }
 
 fn value<'t>(text: &'t [u8], of_type: &DataType, uses: Uses) -> Result<ValueRef<'t>, Misfit> {

@@ -248,10 +248,13 @@ impl Session for SqliteSession {
             _ => return Err(Failure::sql(format!("{} has more parts than a SQLite name can", table.quoted))),
         };
         let fields: Vec<_> = (self.call(move |connection, _| {
-            let mut statement =
-                connection.prepare("SELECT name, type FROM pragma_table_info(?, ?)").map_err(failure)?;
-            let field =
-                |row: &rusqlite::Row<'_>| Ok(declared::described(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?));
+            // 1 marks a virtual table's hidden columns, and 2 and 3 generated ones.
+            let columns = "SELECT name, type, hidden > 1 FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1";
+            let mut statement = connection.prepare(columns).map_err(failure)?;
+            let field = |row: &rusqlite::Row<'_>| {
+                let field = declared::described(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?);
+                Ok(if row.get(2)? { phaseline_values::column::generated(field) } else { field })
+            };
             statement.query_map((name, schema), field).and_then(Iterator::collect).map_err(failure)
         }))
         .await?;

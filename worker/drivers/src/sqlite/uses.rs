@@ -30,6 +30,11 @@ impl Uses {
         !self.as_number && (self.as_text || self.returned || self.stored)
     }
 
+    /// It is tested or computed with, or goes to a column that is not for text.
+    pub fn takes_number(self) -> bool {
+        !self.as_text && (self.as_number || self.stored)
+    }
+
     fn meet(&mut self, affinity: u8) {
         *(if affinity == TEXT_AFFINITY { &mut self.as_text } else { &mut self.as_number }) = true;
     }

@@ -7,6 +7,7 @@ use phaseline_spec::plan::{Access, WriteTable};
 use phaseline_values::{BatchSource, Failure, Result, View, column};
 
 use super::dialects::Publishing;
+use super::leftovers::Made;
 use super::{known_as, unplaced};
 use crate::driver::{Facts, Mark, Opening, Table, has_code};
 use crate::run::Run;
@@ -23,6 +24,8 @@ pub struct Defined {
 struct NewColumn {
     name: String,
     sql_type: String,
+    /// For a table that will take other rows than these.
+    roomy_type: Option<String>,
     /// What the user should know about it.
     note: Option<String>,
 }
@@ -35,6 +38,7 @@ impl Run {
         table: &Table,
         source: &dyn BatchSource,
         key: &[usize],
+        made: &mut Made,
     ) -> Result<Defined> {
         let mut found = loop {
             match self.first_look(table).await {
@@ -49,15 +53,21 @@ impl Run {
             self.lock(lock_name, table).await?;
             found = self.describe(table).await?;
         }
-        let Some(mut columns) = found else { return self.create(table, source, target.quote_names, key).await };
+        let Some(mut columns) = found else {
+            let notes = self.create(table, source, target.quote_names, key).await?;
+            made.table = true;
+            return Ok(Defined { columns: self.describe_created(table).await?, created: true, notes });
+        };
         self.check_can_roll_back(table).await?;
         let (lacking, mut notes) = (lacking(&columns), Vec::new());
         if !lacking.is_empty() {
             for new in self.new_columns(table, source, target.quote_names, &lacking).await? {
-                let (name, sql_type) = ((self.database.facts().quote)(&new.name), new.sql_type);
+                let (name, sql_type) =
+                    ((self.database.facts().quote)(&new.name), new.roomy_type.unwrap_or(new.sql_type));
                 self.change_definition(&format!("ALTER TABLE {} ADD {name} {sql_type}", table.quoted)).await?;
                 notes.push(format!("added the column {} ({sql_type}) to {}", new.name, table.shown()));
                 notes.extend(new.note);
+                made.columns.push(new.name);
             }
             columns = self.describe_created(table).await?;
         }
@@ -108,9 +118,21 @@ impl Run {
         }
     }
 
-    async fn create(&mut self, table: &Table, source: &dyn BatchSource, exact: bool, key: &[usize]) -> Result<Defined> {
+    /// Returns what the user should know about its columns.
+    async fn create(
+        &mut self,
+        table: &Table,
+        source: &dyn BatchSource,
+        exact: bool,
+        key: &[usize],
+    ) -> Result<Vec<String>> {
         let (quote, publishing) = (self.database.facts().quote, self.publishing());
         let mut columns = self.new_columns(table, source, exact, &every_column(source)).await?;
+        for column in &mut columns {
+            if let Some(roomy) = column.roomy_type.take() {
+                column.sql_type = roomy;
+            }
+        }
         for &position in key {
             let sql_type = &mut columns[position].sql_type;
             *sql_type = format!("{} NOT NULL", (publishing.key_type)(sql_type, key.len()));
@@ -121,8 +143,7 @@ impl Run {
             definitions += &format!(", PRIMARY KEY ({})", key.join(", "));
         }
         let create = format!("CREATE TABLE {} ({definitions}){}", table.quoted, publishing.table_options);
-        self.change_definition(&create).await?;
-        Ok(Defined { columns: self.describe_created(table).await?, created: true, notes })
+        self.change_definition(&create).await.map(|()| notes)
     }
 
     async fn change_definition(&mut self, statement: &str) -> Result<()> {
@@ -174,7 +195,8 @@ impl Run {
                     table.shown()
                 )
             });
-            NewColumn { name: if clashes { field.name() } else { name }.clone(), sql_type, note }
+            let roomy_type = (Publishing::of(facts.dialect).roomy_type)(field);
+            NewColumn { name: if clashes { field.name() } else { name }.clone(), sql_type, roomy_type, note }
         };
         let columns: Vec<_> = positions.iter().map(column).collect();
         let limit = facts.max_name_bytes;

@@ -2,6 +2,7 @@
 
 mod define;
 mod dialects;
+mod leftovers;
 mod load;
 mod replace;
 mod sieve;
@@ -15,6 +16,7 @@ use tracing::Instrument;
 
 pub use self::define::matched_columns;
 use self::dialects::Publishing;
+use self::leftovers::Made;
 use self::load::Loading;
 use self::replace::Replacement;
 use self::upsert::Upsert;
@@ -63,8 +65,12 @@ impl Run {
         bindings: &Bindings<'_>,
         errors: &mut RowErrors<'_>,
     ) -> Result<TableWritten> {
-        let span = span(self.database.facts(), "INSERT", 0);
-        self.publish(target, source, bindings, errors).instrument(span).await.map_err(unplaced)
+        let (facts, mut made) = (self.database.facts(), Made::default());
+        let (table, span) = (table(facts, &target.table, target.quote_names), span(facts, "INSERT", 0));
+        match self.publish(target, source, bindings, errors, &mut made).instrument(span).await {
+            Ok(written) => Ok(written),
+            Err(failure) => Err(self.clear_up(&table, made, unplaced(failure)).await),
+        }
     }
 
     async fn publish(
@@ -73,6 +79,7 @@ impl Run {
         source: &dyn BatchSource,
         bindings: &Bindings<'_>,
         errors: &mut RowErrors<'_>,
+        made: &mut Made,
     ) -> Result<TableWritten> {
         let (facts, data) = (self.database.facts(), source.schema(View::Spelled));
         let table = table(facts, &target.table, target.quote_names);
@@ -86,7 +93,7 @@ impl Run {
         let key = upsert::key_positions(target, &data)?;
         errors.start(&data).await?;
 
-        let mut defined = self.define(target, &table, source, &key).await?;
+        let mut defined = self.define(target, &table, source, &key, made).await?;
         // Also into a new table: the typed view would give all of a column's decimals one scale.
         let columns = matched_columns(facts, &table, &defined.columns, &data, defined.created)?;
         let is_given = |name| columns.fields().iter().any(|given| given.name() == name);
@@ -109,6 +116,8 @@ impl Run {
         if target.mode != WriteMode::Append && !is_private {
             self.lock(self.publishing().lock_table, &table).await?;
         }
+        // A trigger or a view can lead to a table that no rollback restores.
+        self.provide_for_change(&format!("INSERT INTO {}", table.quoted)).await?;
         if let Some(replacement) = replacement.as_ref().filter(|_| !is_private) {
             defined.notes.extend(self.delete_old_rows(replacement).await?);
         }

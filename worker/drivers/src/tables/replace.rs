@@ -5,10 +5,13 @@ use phaseline_spec::sql::Bindings;
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{Failure, Result};
 
+use super::dialects::STILL_REFERRED_TO;
 use super::{table, unplaced};
-use crate::driver::Table;
+use crate::driver::{Table, has_code};
 use crate::run::Run;
 use crate::stop::Lease;
+
+const INSTEAD: &str = "use `mode: upsert`, or publish to another table and merge it in a `post` step";
 
 pub struct Replacement<'a> {
     table: &'a Table,
@@ -49,7 +52,11 @@ impl<'a> Replacement<'a> {
 
     fn explained(&self, failure: Failure) -> Failure {
         let what = if self.slice.is_some() { "the rows that `where` names" } else { "the old rows" };
-        Failure { message: format!("cannot replace {what} in {}: {failure}", self.table.shown()), ..failure }
+        let mut message = format!("cannot replace {what} in {}: {failure}", self.table.shown());
+        if has_code(&failure, &STILL_REFERRED_TO) {
+            message += &format!("\nA replace deletes the old rows, and other rows refer to them; {INSTEAD}.");
+        }
+        Failure { message, ..failure }
     }
 }
 
@@ -71,8 +78,7 @@ impl Run {
             && let Some([other, tie]) = self.look_up(&dependents(table, slice.is_some())).await?.first().map(|r| &r[..])
         {
             return Err(Failure::data(format!(
-                "replacing the rows of {} would also change the table {other}, which {tie}; \
-                 use `mode: upsert`, or publish to another table and merge it in a `post` step",
+                "replacing the rows of {} would also change the table {other}, which {tie}; {INSTEAD}",
                 table.shown()
             )));
         }

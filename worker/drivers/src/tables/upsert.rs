@@ -12,7 +12,7 @@ use phaseline_spec::plan::WriteTable;
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BatchSource, Failure, Result, column};
 
-use super::dialects::{Merge, Publishing, ROW};
+use super::dialects::{Merge, Publishing, ROW, address_name};
 use super::load::{Failed, Loaded, Loading};
 use super::sieve::Sieve;
 use super::whole_number;
@@ -35,6 +35,8 @@ pub struct Upsert<'a> {
     stage: Table,
     /// The rows that give way to another with the same key.
     repeats: Table,
+    /// Once the rows must be sifted: those whose key the table has, with the addresses of the rows that they update.
+    matched: Table,
     publishing: &'static Publishing,
 }
 
@@ -71,6 +73,7 @@ impl<'a> Upsert<'a> {
             quoted: columns.fields().iter().map(|field| (facts.quote)(field.name())).collect(),
             stage: (facts.temporary.table)("phaseline_stage"),
             repeats: (facts.temporary.table)("phaseline_repeats"),
+            matched: (facts.temporary.table)("phaseline_matched"),
             publishing: Publishing::of(facts.dialect),
         }
     }
@@ -108,19 +111,31 @@ impl<'a> Upsert<'a> {
         )
     }
 
-    fn merge(&self, rows: &Range<usize>) -> Vec<String> {
-        let (table, stage, rows) = (&self.table.quoted, &self.stage.quoted, &among(rows));
+    fn parts<'m>(&'m self, stage: &'m Table, address: &'m [String], rows: &'m str) -> Merge<'m> {
         let key: Vec<_> = self.key_names().map(String::as_str).collect();
         let others = self.quoted.iter().map(String::as_str).filter(|name| !key.contains(name)).collect();
-        let merge = Merge { table, stage, key, others, rows };
-        let delete = self.publishing.delete_matched.map(|delete| delete(&merge));
-        let unmatched = match delete {
-            Some(_) => "WHERE".to_owned(),
-            None => format!("LEFT JOIN {table} t ON {} WHERE t.{} IS NULL AND", merge.same_key("t", "s"), merge.key[0]),
+        Merge { table: &self.table.quoted, stage: &stage.quoted, key, others, address, rows }
+    }
+
+    /// The statements that merge some rows, each with the temporary table that must have one of them for it to run.
+    /// There is an `address` once the matched rows have been set apart.
+    fn merge(&self, rows: &str, address: Option<&[String]>) -> Vec<(Option<&Table>, String)> {
+        let updating = if address.is_some() { &self.matched } else { &self.stage };
+        let merge = self.parts(updating, address.unwrap_or_default(), rows);
+        let (table, stage) = (merge.table, &self.stage.quoted);
+        let delete = self.publishing.delete_matched.filter(|_| address.is_none()).map(|delete| (None, delete(&merge)));
+        let unmatched = match delete.is_some() || address.is_some() {
+            true => "WHERE".to_owned(),
+            false => {
+                format!("LEFT JOIN {table} t ON {} WHERE t.{} IS NULL AND", merge.same_key("t", "s"), merge.key[0])
+            }
         };
         let query = format!("SELECT {} FROM {stage} s {unmatched} {rows} ORDER BY {ROW}", owned("s", &self.quoted));
         let insert = (self.publishing.insert)(self.table, &self.columns, &self.quoted.join(", "), &query);
-        let update = (!merge.others.is_empty()).then(|| (self.publishing.update)(&merge));
+        // MariaDB refuses an INSERT that leaves out a required column even if it has no row to insert.
+        let insert = (self.publishing.delete_matched.map(|_| &self.stage), insert);
+        let scans = address.is_some_and(<[_]>::is_empty);
+        let update = (!merge.others.is_empty()).then(|| (scans.then_some(updating), (self.publishing.update)(&merge)));
         update.into_iter().chain(delete).chain([insert]).collect()
     }
 }
@@ -154,15 +169,18 @@ impl Run {
         let repeats = self.remove_repeats(upsert, errors.fails()).await?;
         loaded.written -= repeats;
         let all = 0..loaded.read as usize;
-        let is_merged = self.try_merge(upsert, &all).await?.is_ok();
+        let is_merged = self.try_merge(upsert, &all, None).await?.is_ok();
+        let address = if is_merged { Vec::new() } else { self.set_matched_apart(upsert).await? };
         let lists_repeats = repeats > 0 && !upsert.keeps_last;
-        for (table, is_searched) in [(&upsert.stage, !is_merged), (&upsert.repeats, lists_repeats)] {
+        for (table, is_searched) in
+            [(&upsert.stage, !is_merged), (&upsert.matched, !is_merged), (&upsert.repeats, lists_repeats)]
+        {
             if let Some(index) = upsert.publishing.index_rows.filter(|_| is_searched) {
                 self.own(&index(table)).await?;
             }
         }
         if errors.fails() && !is_merged {
-            let refused = self.merge_sifted(upsert, all, 1).await?;
+            let refused = self.merge_sifted(upsert, &address, all, 1).await?;
             return refused.into_values().next().map_or(Ok(loaded), Err);
         }
         // The failures of all three stages are told together, so that they are in the order of the rows.
@@ -175,7 +193,7 @@ impl Run {
                 failed.extend(self.repeats_among(upsert, &rows).await?);
             }
             if !is_merged {
-                let refused = self.merge_sifted(upsert, rows.clone(), usize::MAX).await?;
+                let refused = self.merge_sifted(upsert, &address, rows.clone(), usize::MAX).await?;
                 loaded.written -= refused.len() as u64;
                 failed.extend(refused);
             }
@@ -209,7 +227,8 @@ impl Run {
             let names = upsert.key.iter().map(|&position| upsert.columns.field(position).name());
             let key: Vec<_> = names.zip(values).map(|(name, value)| format!("{name} = {value:?}")).collect();
             let message = format!(
-                "the key {} repeats that of row {kept}; to keep the last such row, set `on_duplicate: last`",
+                "the key {} repeats that of row {kept}, as the table's types and collations compare them; \
+                 to keep only the last such row, set `on_duplicate: last`",
                 key.join(", ")
             );
             let row = whole_number(row)?;
@@ -218,15 +237,42 @@ impl Run {
         Ok(failed)
     }
 
-    async fn try_merge(&mut self, upsert: &Upsert<'_>, rows: &Range<usize>) -> Result<Result<()>> {
+    /// Joins the stage to the table once, since without an index on the key each of the sieve's trials would scan it.
+    /// Returns the columns of the table's row address.
+    async fn set_matched_apart(&mut self, upsert: &Upsert<'_>) -> Result<Vec<String>> {
+        let Upsert { table, stage, matched, publishing, .. } = upsert;
+        let names = match publishing.row_address {
+            Some(query) => self.look_up(&query(table)).await?.concat(),
+            None => Vec::new(),
+        };
+        let mut address: Vec<_> = names.iter().map(|name| (self.database.facts().quote)(name)).collect();
+        address.retain(|name| upsert.key_names().all(|key| key != name));
+        let places = address.iter().enumerate().map(|(at, name)| format!(", t.{name} AS {}", address_name(at)));
+        let list = format!("s.{ROW}, {}{}", owned("s", &upsert.quoted), places.collect::<String>());
+        let same_key = upsert.parts(stage, &[], "").same_key("t", "s");
+        let from = format!("FROM {} s JOIN {} t ON {same_key}", stage.quoted, table.quoted);
+        self.own(&(publishing.temporary_copy)(matched, &list, &from, &[])).await?;
+        self.own(&format!("DELETE FROM {} WHERE {ROW} IN (SELECT {ROW} FROM {})", stage.quoted, matched.quoted))
+            .await?;
+        if let Some(ready) = publishing.after_staging {
+            self.own(&ready(matched)).await?;
+        }
+        Ok(address)
+    }
+
+    async fn try_merge(
+        &mut self,
+        upsert: &Upsert<'_>,
+        rows: &Range<usize>,
+        address: Option<&[String]>,
+    ) -> Result<Result<()>> {
         self.start_trial().await?;
-        let (statements, publishing) = (upsert.merge(rows), upsert.publishing);
-        let remaining = format!("SELECT {} FROM {} WHERE {}", publishing.count, upsert.stage.quoted, among(rows));
-        for (position, statement) in statements.iter().enumerate() {
-            // MariaDB refuses an INSERT that leaves out a required column even if it has no row to insert.
-            let is_insert = position + 1 == statements.len();
-            if is_insert && publishing.delete_matched.is_some() && self.number(&remaining).await? == Some(0) {
-                break;
+        let (rows, count) = (among(rows), upsert.publishing.count);
+        for (source, statement) in &upsert.merge(&rows, address) {
+            if let Some(Table { quoted, .. }) = source
+                && self.number(&format!("SELECT {count} FROM {quoted} WHERE {rows}")).await? == Some(0)
+            {
+                continue;
             }
             if let Err(failure) = self.own(statement).await {
                 return self.keep_or_undo(Err(failure)).await;
@@ -236,10 +282,16 @@ impl Run {
     }
 
     /// Merges the rows that the database takes, until it has refused `most`.
-    async fn merge_sifted(&mut self, upsert: &Upsert<'_>, rows: Range<usize>, most: usize) -> Result<Failed> {
+    async fn merge_sifted(
+        &mut self,
+        upsert: &Upsert<'_>,
+        address: &[String],
+        rows: Range<usize>,
+        most: usize,
+    ) -> Result<Failed> {
         let (mut sieve, mut refused) = (Sieve::new(rows.clone()), Failed::new());
         while let Some(piece) = sieve.piece().filter(|_| refused.len() < most) {
-            if let Err(failure) = self.try_merge(upsert, &piece).await?
+            if let Err(failure) = self.try_merge(upsert, &piece, Some(address)).await?
                 && let Some(row) = sieve.refused(piece, &failure)
             {
                 refused.insert((row - rows.start) as u32, failure.in_row(row as u64 + 1));

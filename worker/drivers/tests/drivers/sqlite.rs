@@ -142,3 +142,13 @@ async fn says_when_a_new_table_holds_decimals_as_text() {
     assert_eq!(notes.len(), 1);
     assert_says(&notes[0], &["\"third\"", "TEXT", "round()"]);
 }
+
+#[tokio::test]
+async fn a_boolean_inside_json_is_a_number_unless_text_is_wanted() {
+    let db = Db::sqlite();
+    db.sql("CREATE TABLE t (flag BOOLEAN, n INTEGER, untyped, word TEXT)").await;
+    let sql = "INSERT INTO t SELECT ?o.ok?, ?o.ok?, ?o.ok?, ?o.ok?; UPDATE t SET n = n + 10 WHERE flag = ?o.ok?";
+    let rows = csv("o", &[r#"{"ok": true}"#, r#"{"ok": false}"#]);
+    crate::per_row::Step::new(&db, Transaction, sql).run(&db, &rows).await.unwrap();
+    assert_eq!(db.sql("SELECT * FROM t").await, "1|11|1|true,0|10|0|false");
+}

@@ -31,7 +31,8 @@ pub struct Encoder {
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Plain,
-    Numeric,
+    /// With the most digits before the point, if that is known.
+    Numeric(Option<i64>),
     Uuid,
     Jsonb,
     Name,
@@ -43,7 +44,8 @@ impl Encoder {
     pub fn new(schema: SchemaRef) -> Self {
         let bases: Vec<_> = schema.fields().iter().map(|field| base_type(field)).collect();
         let is_binary = bases.iter().all(|base| base.as_ref().is_some_and(|base| binary_field("", base, -1).is_some()));
-        let forms = bases.into_iter().map(|base| base.map_or(Form::Plain, Form::of)).collect();
+        let forms = bases.into_iter().zip(schema.fields());
+        let forms = forms.map(|(base, field)| base.map_or(Form::Plain, |base| Form::of(base, field))).collect();
         Self { schema, forms, is_binary, rows_before: 0, capacity: 0 }
     }
 
@@ -182,9 +184,9 @@ impl<'a> Values<'a> {
 }
 
 impl Form {
-    fn of(base: Type) -> Self {
+    fn of(base: Type, field: &Field) -> Self {
         match base {
-            Type::NUMERIC => Self::Numeric,
+            Type::NUMERIC => Self::Numeric(numeric::whole_digits(field).filter(|_| field.data_type().is_string())),
             Type::UUID => Self::Uuid,
             Type::JSONB => Self::Jsonb,
             Type::NAME => Self::Name,
@@ -201,6 +203,7 @@ impl Form {
     fn check(self, text: &[u8]) -> Result<(), Misfit> {
         match self {
             _ if memchr::memchr(0, text).is_some() => Err(Misfit::Unreadable("no NUL character; only bytea holds one")),
+            Self::Numeric(Some(most)) => numeric::check_range(text.trim_ascii(), most),
             Self::Name if text.len() > MAX_NAME_BYTES => Err(Misfit::Unreadable("at most 63 bytes")),
             Self::OneByte if !matches!(text, [] | [_] | [b'\\', b'0'..=b'3', b'0'..=b'7', b'0'..=b'7']) => {
                 Err(Misfit::Unreadable("one byte"))
@@ -213,7 +216,7 @@ impl Form {
     fn write_binary(self, text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
         self.check(text)?;
         match self {
-            Self::Numeric => put_sized_by(out, |out| numeric::encode(text.trim_ascii(), out)),
+            Self::Numeric(_) => put_sized_by(out, |out| numeric::encode(text.trim_ascii(), out)),
             Self::Uuid => put_sized(read_uuid(text)?.as_bytes(), out),
             // The text follows a version number.
             Self::Jsonb => put_sized_by(out, |out| put(&[1], out).and(put(text, out))),

@@ -1,8 +1,11 @@
 //! The binary form of `numeric`: a header, then groups of four digits that line up with the point.
 
+use arrow::datatypes::Field;
 use bytes::BufMut;
-use phaseline_values::Misfit;
 use phaseline_values::number::{Number, POWERS, read_non_finite};
+use phaseline_values::{Misfit, column};
+
+use super::types::VENDOR;
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
@@ -68,6 +71,29 @@ impl<'a> Numeric<'a> {
             out.push(b'.');
             out.extend((1..).flat_map(|place| digits(-place)).take(self.scale));
         }
+    }
+}
+
+/// How many digits a `numeric(p,s)` column holds before the point.
+pub fn whole_digits(field: &Field) -> Option<i64> {
+    let digits = column::native_type(field, VENDOR)?.strip_prefix("numeric(")?.strip_suffix(')')?;
+    let (precision, scale) = digits.split_once(',')?;
+    Some(precision.parse::<i64>().ok()? - scale.parse::<i64>().ok()?)
+}
+
+/// Such a column holds NaN, but no infinity. The server's own refusal would not name the value.
+#[inline]
+pub fn check_range(text: &[u8], whole_digits: i64) -> Result<(), Misfit> {
+    if text.len() as i64 <= whole_digits && text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-')) {
+        return Ok(());
+    }
+    match Number::read(text) {
+        Ok(number) => {
+            let excess = (number.digit_count() as i64 - number.scale() - whole_digits).max(0) as usize;
+            if number.digits().take(excess).all(|digit| digit == 0) { Ok(()) } else { Err(Misfit::OutOfRange) }
+        }
+        Err(_) if read_non_finite(text).is_some_and(f64::is_nan) => Ok(()),
+        Err(misfit) => Err(misfit),
     }
 }
 

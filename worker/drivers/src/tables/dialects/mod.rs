@@ -13,6 +13,9 @@ use crate::driver::{Table, double_quoted};
 /// The column of a temporary table that holds each row's number in the data, from 1.
 pub const ROW: &str = "phaseline_row";
 
+/// How each database refuses to delete a row that a foreign key refers to.
+pub const STILL_REFERRED_TO: [&str; 5] = ["23503", "1451", "547", "ORA-02292", "SQLITE_CONSTRAINT_FOREIGNKEY"];
+
 type About = Option<fn(&Table) -> String>;
 
 pub struct Publishing {
@@ -35,12 +38,16 @@ pub struct Publishing {
     pub lock_name: About,
     /// Codes with which a definition loses a race all the same.
     pub defined_meanwhile: &'static [&'static str],
+    /// The type in place of one that fits only today's values of this field, in a table that stays.
+    pub roomy_type: fn(&Field) -> Option<String>,
     /// The type in place of one that no index takes, in a primary key of this many columns.
     pub key_type: fn(&str, usize) -> String,
     /// A primary key is checked. Elsewhere the planner would trust one that a later append could break.
     pub enforces_keys: bool,
     /// Ends CREATE TABLE.
     pub table_options: &'static str,
+    /// Ends the transaction and bars all others from the table, or soon gives up. The table can then be dropped.
+    pub seize: About,
 
     /// Makes replaces and upserts of one table take turns.
     pub lock_table: About,
@@ -58,6 +65,8 @@ pub struct Publishing {
     pub after_staging: About,
     /// Indexes a temporary table by [`ROW`].
     pub index_rows: About,
+    /// Finds the names of the columns by which a row is reached without a scan.
+    pub row_address: About,
     pub update: fn(&Merge<'_>) -> String,
     /// Deletes the stage's rows whose key the table has, where an outer join could not find the others quickly.
     pub delete_matched: Option<fn(&Merge<'_>) -> String>,
@@ -71,14 +80,23 @@ pub struct Merge<'a> {
     pub stage: &'a str,
     pub key: Vec<&'a str>,
     pub others: Vec<&'a str>,
+    /// Columns of the table that lead to a row quickly. The stage has each under its [`address_name`].
+    pub address: &'a [String],
     /// Chooses the stage's rows.
     pub rows: &'a str,
+}
+
+pub fn address_name(position: usize) -> String {
+    format!("phaseline_at_{position}")
 }
 
 impl Merge<'_> {
     /// `table` and `stage` are what the statement calls them.
     pub fn same_key(&self, table: &str, stage: &str) -> String {
-        self.key.iter().map(|name| format!("{table}.{name} = {stage}.{name}")).collect::<Vec<_>>().join(" AND ")
+        let key = self.key.iter().map(|name| format!("{table}.{name} = {stage}.{name}"));
+        let address = self.address.iter().enumerate();
+        let address = address.map(|(at, name)| format!("{table}.{name} = {stage}.{}", address_name(at)));
+        key.chain(address).collect::<Vec<_>>().join(" AND ")
     }
 
     fn assignments(&self, prefix: &str, stage: &str) -> String {
@@ -111,9 +129,11 @@ const USUAL: Publishing = Publishing {
     count: "COUNT(*)",
     lock_name: None,
     defined_meanwhile: &[],
+    roomy_type: |_| None,
     key_type: |sql_type, _| sql_type.to_owned(),
     enforces_keys: true,
     table_options: "",
+    seize: None,
     lock_table: None,
     locks_answer: false,
     dependents: None,
@@ -121,6 +141,7 @@ const USUAL: Publishing = Publishing {
     copies_types: true,
     after_staging: None,
     index_rows: None,
+    row_address: None,
     delete_matched: None,
     update: |merge @ Merge { table, stage, rows, .. }| {
         let (assignments, same_key) = (merge.assignments("", "s"), merge.same_key("t", "s"));
@@ -134,6 +155,14 @@ static SQLITE: Publishing = Publishing {
     loaded_as: crate::sqlite::loaded_as,
     refuses_row: |code| code.starts_with("SQLITE_CONSTRAINT") || ["SQLITE_MISMATCH", "SQLITE_TOOBIG"].contains(&code),
     copies_types: false,
+    row_address: Some(|table| {
+        let (name, schema) = (literal(own_name(table)), schema_name(table).map_or_else(|| "NULL".into(), literal));
+        format!(
+            "SELECT '_rowid_' FROM pragma_table_list({name}) WHERE schema = coalesce({schema}, 'main') \
+             AND type = 'table' AND NOT wr UNION ALL SELECT name FROM pragma_table_info({name}, {schema}) WHERE pk \
+             AND (SELECT wr FROM pragma_table_list({name}))"
+        )
+    }),
     index_rows: Some(|table| {
         let name = own_name(table);
         format!("CREATE INDEX temp.{} ON {} ({ROW})", double_quoted(&format!("{name}_rows")), double_quoted(name))

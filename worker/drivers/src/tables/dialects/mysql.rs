@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use phaseline_values::column;
 
 use super::{Merge, Publishing, ROW, USUAL, own_name, schema_name};
@@ -18,6 +18,8 @@ const JSON_ERRORS: RangeInclusive<u32> = 4035..=4040;
 /// InnoDB's longest key holds this many characters of four bytes. Some are left for columns of other types.
 const KEY_CHARS: usize = 750;
 const KEY_PARTS: usize = 16;
+/// Tells apart case, accents and trailing blanks. Each server reads only its own comment.
+const EXACT_COLLATION: &str = "/*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */";
 
 pub static MYSQL: Publishing = Publishing {
     defines_first: true,
@@ -25,8 +27,11 @@ pub static MYSQL: Publishing = Publishing {
     lasting_engine: Some(lasting_engine),
     lock_name: Some(lock),
     defined_meanwhile: &["1050", "1060"],
+    roomy_type,
     key_type,
     table_options: " ENGINE=InnoDB",
+    seize: Some(|table| format!("ROLLBACK;SET lock_wait_timeout = 1;LOCK TABLES {} WRITE", table.quoted)),
+    row_address: Some(primary_key),
     lock_table: Some(lock),
     locks_answer: true,
     dependents: Some(dependents),
@@ -67,6 +72,14 @@ fn lasting_engine(table: &Table) -> String {
     )
 }
 
+fn primary_key(table: &Table) -> String {
+    let (database, name) = names(table);
+    format!(
+        "SELECT COLUMN_NAME FROM information_schema.COLUMNS \
+         WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name} AND COLUMN_KEY = 'PRI'"
+    )
+}
+
 fn dependents(table: &Table, is_slice: bool) -> String {
     let (database, name) = names(table);
     format!(
@@ -91,16 +104,30 @@ fn temporary_copy(copy: &Table, list: &str, from: &str, key: &[&Field]) -> Strin
     };
     let parts: Vec<_> = key.iter().filter_map(indexed).take(KEY_PARTS).collect();
     let index = if parts.is_empty() { String::new() } else { format!(", KEY ({})", parts.join(", ")) };
-    let name = &copy.quoted;
+    // Only in the stage is a row sure to stand once.
+    let (name, primary) = (&copy.quoted, if key.is_empty() { "" } else { "PRIMARY " });
     format!(
-        "CREATE TEMPORARY TABLE {name} ({ROW} BIGINT NOT NULL PRIMARY KEY{index}) ENGINE=InnoDB SELECT {list} {from}"
+        "CREATE TEMPORARY TABLE {name} ({ROW} BIGINT NOT NULL, {primary}KEY ({ROW}){index}) ENGINE=InnoDB \
+         SELECT {list} {from}"
     )
 }
 
+/// No decimal is without a scale, so the digits that today's values leave free go to both sides of the point.
+fn roomy_type(field: &Field) -> Option<String> {
+    let &(DataType::Decimal128(precision @ ..=65, scale @ 0..=30)
+    | DataType::Decimal256(precision @ ..=65, scale @ 0..=30)) = field.data_type()
+    else {
+        return None;
+    };
+    let scale = (scale as u8 + (65 - precision) / 2).min(30);
+    column::has_inferred_precision(field).then(|| format!("decimal(65,{scale})"))
+}
+
 fn key_type(sql_type: &str, columns: usize) -> String {
-    let (word, rest) = sql_type.split_once(' ').unwrap_or((sql_type, ""));
-    match word.to_ascii_uppercase() {
-        word if word.ends_with("TEXT") => format!("VARCHAR({}) {rest}", KEY_CHARS / columns),
+    match sql_type.split(' ').next().unwrap_or_default().to_ascii_uppercase() {
+        word if word.ends_with("TEXT") => {
+            format!("VARCHAR({}) CHARACTER SET utf8mb4 {EXACT_COLLATION}", KEY_CHARS / columns)
+        }
         word if word.ends_with("BLOB") => format!("VARBINARY({})", KEY_CHARS / columns),
         _ => sql_type.to_owned(),
     }

@@ -1,6 +1,8 @@
 //! Publishing to PostgreSQL and Redshift.
 
+use arrow::datatypes::{DataType, Field};
 use phaseline_spec::sql::StatementKind;
+use phaseline_values::column;
 use postgres_protocol::escape::escape_literal;
 
 use super::{Merge, Publishing, ROW, USUAL, own_name};
@@ -8,7 +10,7 @@ use crate::driver::{Mark, Table};
 
 pub static POSTGRES: Publishing = Publishing {
     opening: Some(("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", StatementKind::SetTransaction)),
-    loaded_as: crate::postgres::loaded_as,
+    loaded_as,
     // Bad data, a broken constraint or view option, a value too large for an index, and a trigger's RAISE.
     refuses_row: |code| ["22", "23", "44", "54000", "P0001"].iter().any(|start| code.starts_with(start)),
     deferred_constraints: Some(deferred_constraints),
@@ -21,6 +23,7 @@ pub static POSTGRES: Publishing = Publishing {
     },
     after_staging: Some(|stage| format!("ANALYZE {}", stage.quoted)),
     index_rows: Some(|table| format!("CREATE INDEX ON {} ({ROW})", table.quoted)),
+    row_address: Some(row_address),
     insert: |table, _, names, query| format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE {query}", table.quoted),
     ..USUAL
 };
@@ -38,6 +41,33 @@ pub static REDSHIFT: Publishing = Publishing {
     },
     ..USUAL
 };
+
+/// Text and floats can hold NaN, so they go into a `numeric(p,s)` as the text of another such column does.
+fn loaded_as(target: &Field, source: &Field) -> Field {
+    match target.data_type() {
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale)
+            if source.data_type().is_string() || source.data_type().is_floating() =>
+        {
+            let numeric =
+                column::with_native_type(source.clone(), "postgres", &format!("numeric({precision},{scale})"));
+            crate::postgres::loaded_as(target, &numeric)
+        }
+        _ => crate::postgres::loaded_as(target, source),
+    }
+}
+
+/// Without a primary key a row's place serves, unless a trigger, a rule or a foreign key could move it meanwhile.
+fn row_address(table: &Table) -> String {
+    format!(
+        "SELECT a.attname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+         LEFT JOIN pg_catalog.pg_index i ON i.indrelid = c.oid AND i.indisprimary
+         WHERE c.oid = {}::pg_catalog.regclass AND (a.attnum = ANY (i.indkey)
+           OR i.indrelid IS NULL AND a.attname = 'ctid' AND c.relkind = 'r' AND NOT c.relhasrules
+             AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+             AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE confrelid = c.oid))",
+        escape_literal(&table.quoted)
+    )
+}
 
 /// Reading a catalog that the transaction has not touched makes it notice a table that was created during the wait.
 fn lock_name(table: &Table) -> String {

@@ -1,6 +1,7 @@
 //! What is particular to MySQL and MariaDB, and the tests' own way into them.
 
 mod connecting;
+mod lasting;
 mod scripts;
 mod values;
 

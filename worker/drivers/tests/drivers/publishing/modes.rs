@@ -116,7 +116,8 @@ async fn an_upsert_updates_a_row_without_its_required_columns(db: &Db) {
 
 async fn a_value_for_a_generated_column_is_refused(db: &Db) {
     db.sql("CREATE TABLE t (a int, twice int GENERATED ALWAYS AS (a * 2) STORED)").await;
-    assert_says(db.publish(&target("t", Append), &csv("a,twice", &["2,999"])).await.unwrap_err(), &["twice"]);
+    let failure = db.publish(&target("t", Append), &csv("a,twice", &["2,999"])).await.unwrap_err();
+    assert!(failure.message.contains("twice") && !failure.message.contains("add_columns"), "{failure}");
     db.publish(&target("t", Append), &csv("a", &["2"])).await.unwrap();
     assert_eq!(db.sql("SELECT * FROM t").await, "2|4");
 }
@@ -206,4 +207,35 @@ async fn a_table_that_cannot_roll_back_is_refused() {
     let db = Db::mysql().await;
     db.sql("CREATE TABLE t (n int) ENGINE=MyISAM").await;
     assert_says(db.publish(&target("t", Replace), &csv("n", &["1"])).await.unwrap_err(), &["MyISAM", "InnoDB"]);
+}
+
+#[tokio::test]
+async fn a_replace_of_rows_that_others_refer_to_advises_upsert() {
+    for db in [Db::postgres().await, Db::mysql().await] {
+        db.sql(
+            "CREATE TABLE t (n int PRIMARY KEY); CREATE TABLE child (n int, FOREIGN KEY (n) REFERENCES t (n));
+             INSERT INTO t VALUES (1); INSERT INTO child VALUES (1)",
+        )
+        .await;
+        assert_says(db.publish(&target("t", Replace), &csv("n", &["1"])).await.unwrap_err(), &["child", "upsert"]);
+    }
+}
+
+#[tokio::test]
+async fn a_replace_fires_the_tables_audit_trigger() {
+    let audit = "INSERT INTO gone VALUES (OLD.n)";
+    for db in [Db::postgres().await, Db::sqlite(), Db::mysql().await] {
+        let function =
+            format!("CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {audit}; RETURN OLD; END';");
+        let block = format!("BEGIN {audit}; END");
+        db.sql(&format!(
+            "CREATE TABLE t (n int); CREATE TABLE gone (n int); INSERT INTO t VALUES (1); {}
+             CREATE TRIGGER audit AFTER DELETE ON t FOR EACH ROW {}",
+            db.pick(&*function, ""),
+            db.pick("EXECUTE FUNCTION audit()", &block)
+        ))
+        .await;
+        db.publish(&target("t", Replace), &csv("n", &["2"])).await.unwrap();
+        assert_eq!(db.sql("SELECT t.n, gone.n FROM t, gone").await, "2|1");
+    }
 }

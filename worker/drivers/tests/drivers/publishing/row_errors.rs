@@ -12,6 +12,7 @@ on_every_database!(
     an_upsert_routes_its_rows_in_order,
     rare_failures_are_found_among_many_rows,
     too_many_failures_leave_the_table_as_it_was,
+    an_upsert_sifts_rows_whose_key_has_no_index,
 );
 #[cfg(feature = "test-sqlserver")]
 crate::tds::on_sql_server!(each_kind_of_bad_row_is_routed);
@@ -59,6 +60,21 @@ async fn rare_failures_are_found_among_many_rows(db: &Db) {
         let expected: [&[&str]; 4] = [&["1|1|row 1:"], &["1000|1|row 1000:"], &["1300|1|row 1300:"], &["row 3500:"]];
         assert_routed(&outcome.routed, &expected);
         assert_eq!((outcome.written.rows, &*db.sql("SELECT count(*) FROM t").await), (3496, "3496"));
+    }
+}
+
+async fn an_upsert_sifts_rows_whose_key_has_no_index(db: &Db) {
+    for own_key in ["PRIMARY KEY", ""] {
+        db.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (own int {own_key}, id int, n int CHECK (n < 9))"))
+            .await;
+        // Each key stands twice.
+        db.publish(&target("t", Append), &lines("own,id,n", 400, |own| format!("{own},{},0", own % 200)))
+            .await
+            .unwrap();
+        let source = lines("id,n", 199, |id| format!("{id},{}", if id % 90 == 0 { 9 } else { 1 }));
+        let outcome = publish(db, &routing(upsert(&["id"])), &source).await.unwrap();
+        assert_routed(&outcome.routed, &[&["90|9|row 90:"], &["180|9|row 180:"]]);
+        assert_eq!((outcome.written.rows, &*db.sql("SELECT count(*), sum(n) FROM t").await), (197, "400|394"));
     }
 }
 
@@ -124,5 +140,19 @@ async fn malformed_json_is_a_row_error() {
             let outcome = publish(&db, &routing(target), &csv("id,document", &["1,{}", "2,{\"k\": "])).await.unwrap();
             assert_routed(&outcome.routed, &[&["row 2"]]);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_numeric_with_digits_takes_nan_and_nothing_too_large() {
+    let db = Db::postgres().await;
+    // With an `inet`, rows are copied as text.
+    for other in ["int", "inet"] {
+        db.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (n numeric(4,2), other {other})")).await;
+        let source = csv("n,other", &["NaN", "0099.990", "100", "1e2", "-Infinity", "1.005", "-.5e1"]);
+        let outcome = publish(&db, &routing(target("t", Append)), &source).await.unwrap();
+        let too_large = ["row 3, column \"n\": \"100\""];
+        assert_routed(&outcome.routed, &[&too_large, &["\"1e2\""], &["\"-Infinity\""], &["\"1.005\""]]);
+        assert_eq!(db.sql("SELECT n FROM t").await, "NaN,99.99,-5.00");
     }
 }

@@ -14,6 +14,7 @@ mod lexer;
 mod literal;
 mod parse;
 mod quoted;
+mod reach;
 mod render;
 mod rewrite;
 mod routine;
@@ -36,6 +37,7 @@ use serde::{Deserialize, Serialize};
 use self::hole::{Hole, Source};
 pub use self::late::LateScope;
 use self::lexer::{Lexer, Mode};
+pub use self::reach::Reach;
 use self::rewrite::Rewritten;
 pub use self::token::expand;
 

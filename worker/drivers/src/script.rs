@@ -84,7 +84,7 @@ impl Run {
         if sink.is_some() {
             bound.results_from = bound.last_query().unwrap_or(0);
         }
-        if script.dialect == Dialect::Mysql && self.carries_receipt() {
+        if matches!(script.dialect, Dialect::Mysql | Dialect::SqlServer | Dialect::Oracle) && self.carries_receipt() {
             for (index, _) in script.statements.iter().enumerate().filter(|(_, it)| it.kind == StatementKind::Write) {
                 self.foresee(&bound.text(index)?).await?;
             }

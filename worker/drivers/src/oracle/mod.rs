@@ -9,6 +9,7 @@ mod link;
 mod load;
 mod parse;
 mod read;
+mod routines;
 mod session;
 #[cfg(test)]
 mod tests;

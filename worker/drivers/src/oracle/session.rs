@@ -1,5 +1,6 @@
 //! One Oracle session, for one piece of work: nothing can reset it, so closing it is what leaves nothing behind.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -16,7 +17,7 @@ use tokio::sync::mpsc;
 use super::errors::{self, failure};
 use super::link::{Breaker, GATHER_OUTPUT, Link};
 use super::transaction::{Handling, Transaction, is_call, steers};
-use super::{execute, load, parse, read, types};
+use super::{execute, load, parse, read, routines, types};
 use crate::Observer;
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table};
 use crate::pipeline::{Answers, Call, Pipeline, Template};
@@ -38,6 +39,8 @@ pub struct OracleSession {
     observer: Option<Arc<dyn Observer>>,
     /// DBMS_OUTPUT is on, from the first PL/SQL.
     gathers_output: bool,
+    /// Of each call that has been looked at, whether it can outlast the started receipt.
+    escapes: HashMap<String, bool>,
     health: Health,
 }
 
@@ -52,8 +55,17 @@ where
 
 impl OracleSession {
     pub fn new(link: Link) -> Self {
-        let (turn, transaction, pending, observer, gathers_output) = Default::default();
-        Self { link: Arc::new(link), turn, transaction, pending, observer, gathers_output, health: Health::Open }
+        let (turn, transaction, pending, observer, gathers_output, escapes) = Default::default();
+        Self {
+            link: Arc::new(link),
+            turn,
+            transaction,
+            pending,
+            observer,
+            gathers_output,
+            escapes,
+            health: Health::Open,
+        }
     }
 
     async fn send<T: Send + 'static>(&mut self, call: impl FnOnce(&Link) -> Result<T> + Send + 'static) -> Result<T> {
@@ -195,6 +207,19 @@ impl Session for OracleSession {
         }
         let was_read_only = !std::mem::replace(&mut self.transaction.queries_only, !allow);
         if allow && was_read_only { self.send(|link| link.run("ROLLBACK")).await } else { Ok(()) }
+    }
+
+    async fn cannot_undo(&mut self, sql: &str) -> Result<bool> {
+        if self.transaction.reads() || !is_call(&Sql::new(sql, StatementKind::Write)) {
+            return Ok(false);
+        }
+        if let Some(&known) = self.escapes.get(sql) {
+            return Ok(known);
+        }
+        let call = sql.to_owned();
+        let escapes = self.send(move |link| routines::may_escape(&call, |query| link.text_rows(query))).await?;
+        self.escapes.insert(sql.to_owned(), escapes);
+        Ok(escapes)
     }
 
     async fn describe(&mut self, table: &Table) -> Result<Option<SchemaRef>> {

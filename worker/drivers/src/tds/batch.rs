@@ -77,6 +77,24 @@ pub fn calls(sql: &Sql<'_>) -> bool {
     sql.writes() && !defines_alone(sql.text) && (sql.mentions("exec") || is_bare_call(sql.text))
 }
 
+/// After it, a procedure's name may mean other code.
+pub fn may_redefine(sql: &Sql<'_>) -> bool {
+    words(sql.text).any(|word| is_any(word, ["create", "alter", "use", "sp_rename"]))
+}
+
+/// Those in strings and comments too.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty())
+}
+
+/// It makes one change, and nothing else in it matters after an error.
+pub fn is_one_change(sql: &Sql<'_>) -> bool {
+    let acts =
+        |word: &&str| is_any(word, STATEMENTS.split(' ')) && !is_any(word, ["if", "select", "set", "with", "end"]);
+    let mut acting = words(sql.text).filter(acts);
+    !calls(sql) && acting.next().is_some_and(|word| is_any(word, CHANGES)) && acting.next().is_none()
+}
+
 /// It may begin or end a transaction.
 pub fn may_steer(sql: &Sql<'_>) -> bool {
     calls(sql) || sql.kind != StatementKind::Write && ["tran", "commit", "rollback"].iter().any(|it| sql.mentions(it))
@@ -93,8 +111,18 @@ pub fn stopping_at_errors(sql: &Sql<'_>) -> String {
 
 /// It changes something, and that can be no temporary table or table variable.
 pub fn plainly_writes(sql: &Sql<'_>) -> bool {
+    if let Some(table) = inserts_into(sql.text) {
+        return !table.trim_start_matches(['[', '"']).starts_with(['#', '@']);
+    }
     let may_be_temporary = sql.text.contains('#') || sql.mentions("declare") || calls(sql);
     sql.writes() && !may_be_temporary && CHANGES.iter().chain(&DEFINITIONS).chain(&["into"]).any(|it| sql.mentions(it))
+}
+
+/// From the table's name on, for a batch that starts with INSERT INTO.
+fn inserts_into(text: &str) -> Option<&str> {
+    let (verb, rest) = first_word(text);
+    let (into, rest) = first_word(rest);
+    (is_any(verb, ["insert"]) && is_any(into, ["into"]) && !is_any(first_word(rest).0, ["tempdb"])).then(|| code(rest))
 }
 
 /// The rows that it returns are rows that it changed.

@@ -12,6 +12,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 /// A session whose connection has closed ends by itself, so a missing right to KILL only counts after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Babelfish keeps an error for each APPLOCK_TEST that finds a holder, and crashes at the sixth. Catching one drops them.
+const CLEAR_ERRORS: &str = "BEGIN TRY THROW 50000,'',1 END TRY BEGIN CATCH END CATCH";
+
 /// The first lock shows anyone that the session lives. The second tells its number.
 pub fn marking(Mark(mark): Mark, is_synapse: bool) -> String {
     // Synapse has no application locks, but keeps the text of recent requests.
@@ -38,12 +41,12 @@ async fn kills(link: &mut Link, Mark(mark): Mark) -> Result<Option<Vec<String>>>
         let ids = link.rows(Request::Batch(&found)).await?;
         return Ok((!ids.is_empty()).then(|| ids.iter().map(|id| format!("KILL '{}'", id[0])).collect()));
     }
-    let lives = format!("SELECT 1 WHERE {}", is_held(&format!("N'phaseline:{mark}'")));
+    let lives = format!("{CLEAR_ERRORS} SELECT 1 WHERE {}", is_held(&format!("N'phaseline:{mark}'")));
     if link.rows(Request::Batch(&lives)).await?.is_empty() {
         return Ok(None);
     }
     let numbered = |id: &str| is_held(&format!("N'phaseline:{mark}:'+CAST({id} AS nvarchar(11))"));
-    let found = format!("SELECT session_id FROM sys.dm_exec_sessions WHERE {}", numbered("session_id"));
+    let found = format!("{CLEAR_ERRORS} SELECT session_id FROM sys.dm_exec_sessions WHERE {}", numbered("session_id"));
     let ids = link.rows(Request::Batch(&found)).await?;
     // Numbers are soon given out again, so the lock is tested once more.
     Ok(Some(ids.iter().map(|id| format!("IF {} KILL {}", numbered(&id[0]), id[0])).collect()))

@@ -12,7 +12,7 @@ use futures::{FutureExt, TryStreamExt};
 use jiff::tz::TimeZone;
 use phaseline_values::convert::Reject;
 use phaseline_values::number::write_decimal;
-use phaseline_values::{BatchStream, Failure, Result};
+use phaseline_values::{BatchStream, Failure, FailureKind, Result};
 use tiberius::time::{Date, DateTime, DateTime2};
 use tiberius::{ColumnData, ColumnType, MetaDataColumn, SqlBulkCopyOption, TokenRow};
 
@@ -21,8 +21,12 @@ use super::facts::bracketed;
 use super::link::{Link, Request};
 use super::types::{Declared, MOST_BYTES, MOST_SECOND_DIGITS, column_type};
 use super::{encode, read};
-use crate::driver::Table;
+use crate::driver::{Table, has_code};
 
+const SAVE: &str = "SAVE TRANSACTION phaseline_batch";
+const UNDO: &str = "ROLLBACK TRANSACTION phaseline_batch";
+/// NULL, CHECK or a foreign key, a view's CHECK OPTION, and repeated keys.
+const CONSTRAINT_ERRORS: [&str; 5] = ["515", "547", "550", "2601", "2627"];
 /// The server takes 2,100 parameters, and 1,000 rows after VALUES.
 const INSERT_VALUES: usize = 2000;
 const INSERT_ROWS: usize = 250;
@@ -67,6 +71,7 @@ pub async fn load(
     fields: SchemaRef,
     mut batches: BatchStream,
     zone: &TimeZone,
+    can_undo: bool,
 ) -> Result<u64> {
     let names: Vec<_> = fields.fields().iter().map(|field| bracketed(field.name())).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
@@ -79,13 +84,18 @@ pub async fn load(
     let has_identity = fills_identity(link, table, &fields).await?;
     let (target, mut rows) = (Target { table, fields, names: &names, columns, has_identity, zone }, 0);
     while let Some(batch) = batches.try_next().await? {
-        let values = target.encode(&batch, rows)?;
-        let suits_bulk = batch.num_rows() >= FEWEST_BULK_ROWS && batch.columns().iter().all(has_short_values);
-        // Synapse makes no table in a transaction. It has no triggers or constraints to miss, either.
-        match link.server.is_synapse() {
-            false if suits_bulk => target.stage(link, values).await?,
-            true if suits_bulk && target.takes_copy(&batch) => copy(link, &table.quoted, &names, values).await?,
-            _ => target.insert(link, &batch, values).await?,
+        if can_undo {
+            link.own(SAVE).await?;
+        }
+        match target.put(link, &batch, rows).await {
+            Err(refusal) if can_undo && has_code(&refusal, &CONSTRAINT_ERRORS) => {
+                return Err(match target.refused_row(link, &batch, rows, &refusal).await {
+                    Ok(Some(named)) => named,
+                    Err(loss) if loss.kind != FailureKind::Sql => loss,
+                    _ => refusal,
+                });
+            }
+            put => put?,
         }
         rows += batch.num_rows() as u64;
     }
@@ -169,6 +179,44 @@ fn travelling(value: ColumnData<'_>) -> ColumnData<'_> {
 }
 
 impl Target<'_> {
+    async fn put(&self, link: &mut Link, batch: &RecordBatch, rows_before: u64) -> Result<()> {
+        let values = self.encode(batch, rows_before)?;
+        let suits_bulk = batch.num_rows() >= FEWEST_BULK_ROWS && batch.columns().iter().all(has_short_values);
+        // Synapse makes no table in a transaction. It has no triggers or constraints to miss, either.
+        match link.server.is_synapse() {
+            false if suits_bulk => self.stage(link, values).await,
+            true if suits_bulk && self.takes_copy(batch) => copy(link, &self.table.quoted, self.names, values).await,
+            _ => self.insert(link, batch, values).await,
+        }
+    }
+
+    /// The server names no row, so halves of a refused batch are tried until one row fails as the batch did.
+    async fn refused_row(
+        &self,
+        link: &mut Link,
+        batch: &RecordBatch,
+        rows_before: u64,
+        refusal: &Failure,
+    ) -> Result<Option<Failure>> {
+        let mut rows = 0..batch.num_rows();
+        // This fails if the transaction has gone, so no row is written outside it.
+        link.own(UNDO).await?;
+        while !rows.is_empty() {
+            let (count, before) = (rows.len().div_ceil(2), rows_before + rows.start as u64);
+            link.own(SAVE).await?;
+            match self.put(link, &batch.slice(rows.start, count), before).await {
+                Ok(()) => rows.start += count,
+                Err(other) if other.code != refusal.code => return Err(other),
+                Err(failure) if count == 1 => return Ok(Some(failure.in_row(before + 1))),
+                Err(_) => {
+                    rows.end = rows.start + count;
+                    link.own(UNDO).await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// A whole batch before any of it is sent, since a bulk copy cannot be broken off and leave its connection usable.
     fn encode<'b>(&self, batch: &'b RecordBatch, rows_before: u64) -> Result<Vec<ColumnData<'b>>> {
         let mut values = Vec::with_capacity(batch.num_rows() * batch.num_columns());

@@ -11,6 +11,7 @@ mod holders;
 mod link;
 mod listener;
 mod load;
+mod procedures;
 mod read;
 mod session;
 mod types;

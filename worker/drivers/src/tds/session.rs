@@ -13,6 +13,7 @@ use super::bind::Bound;
 use super::facts::BEGIN;
 use super::link::{Link, Request};
 use super::listener::Answer;
+use super::procedures::Procedures;
 use super::{batch, check, holders, load, types};
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, has_code};
 use crate::pipeline::{Answers, Call, Pipeline, Template};
@@ -20,6 +21,10 @@ use crate::statement::Sql;
 use crate::stepwise::{self, Calls};
 
 const ROLLBACK: &str = "IF @@TRANCOUNT>0 ROLLBACK TRANSACTION";
+/// A lock that goes with the transaction, so it shows whether the open one is still the same.
+const TAKE_WITNESS: &str =
+    "EXEC sp_getapplock @Resource=N'phaseline:reads',@LockMode='Shared',@LockOwner='Transaction'";
+const ASK_WITNESS: &str = "IF @@TRANCOUNT>0 SELECT APPLOCK_MODE('public',N'phaseline:reads','Transaction')";
 const SYNTAX_ERRORS: [&str; 4] = ["102", "105", "137", "156"];
 const NOTHING_RUNS: &str = "the script has left NOEXEC or the like turned on, so nothing runs after it";
 /// What a filtered index and a true count need. Scripts change these, so they are set for the time of one statement.
@@ -34,6 +39,7 @@ pub struct TdsSession {
     /// Yet to be taken.
     mark: Option<Mark>,
     state: State,
+    procedures: Procedures,
     /// By the last batch.
     changed: u64,
 }
@@ -55,7 +61,8 @@ struct State {
 
 impl TdsSession {
     pub fn new(link: Link) -> Self {
-        Self { link, access: None, zone: TimeZone::UTC, mark: None, state: State::default(), changed: 0 }
+        let (access, mark, state, procedures) = Default::default();
+        Self { link, access, zone: TimeZone::UTC, mark, state, procedures, changed: 0 }
     }
 
     /// Sends what must come before a statement. `opens` unless that has to stay ahead of the transaction.
@@ -126,9 +133,7 @@ impl TdsSession {
             return outcome;
         }
         let mut failure = outcome.err().unwrap_or_else(|| match kept_by_reader {
-            true => {
-                Failure::sql("a procedure committed the reading step's transaction; give the step `query_type: write`")
-            }
+            true => Failure::sql("a procedure ended the reading step's transaction; give the step `query_type: write`"),
             false => Failure::sql("a procedure rolled back the step's transaction; use `transaction: none` to call it"),
         });
         if answer.committed {
@@ -150,23 +155,39 @@ impl TdsSession {
         if self.access == Some(Access::Read) && batch::plainly_writes(sql) {
             return Err(Failure::sql("this step is read-only, so it can write only to temporary tables"));
         }
+        let needs_witness = self.access == Some(Access::Read) && self.admit_to_reader(sql).await?;
         if self.state.is_guarded && sql.kind == StatementKind::OutsideTransaction {
             return Err(Failure::sql("this batch cannot run inside the step's transaction; use `transaction: none`"));
+        }
+        // Synapse drops no table in a transaction. A temporary one goes with the session.
+        if self.link.server.is_synapse() && self.state.has_transaction && sql.text.starts_with("DROP TABLE [#") {
+            return Ok(Executed::default());
         }
         if self.is_receipt(sql.text) {
             return self.receipt(sql.text).await;
         }
-        let text = batch::stopping_at_errors(sql);
+        // An error that is caught and thrown again can cost the transaction, which a savepoint would have spared.
+        let needs_no_try = self.state.is_guarded && !self.state.holds_back && batch::is_one_change(sql);
+        let text = if needs_no_try { sql.text.to_owned() } else { batch::stopping_at_errors(sql) };
         let bound = bound.map(|(call, zone)| Bound::new(text.clone(), &call.template.parameters, call.row, zone));
         let bound = bound.transpose()?;
         let request = bound.as_ref().map_or(Request::Batch(&text), |it| Request::Scoped(&it.call, &it.values));
         self.prepare(sql.kind != StatementKind::SetTransaction).await?;
+        if needs_witness {
+            self.link.own(TAKE_WITNESS).await?;
+        }
         self.state.hides_counts |= sql.mentions("nocount");
+        if self.procedures.knows_any() && batch::may_redefine(sql) {
+            self.procedures.forget();
+        }
         let was_in_transaction = self.state.has_transaction;
         let outcome = self.link.run(request, sink).await;
         // The batch has had its effect, whatever becomes of the question after it.
         let unknown = |failure: Failure| Failure { kind: FailureKind::Connection, ..failure };
-        let answer = self.aftermath(&outcome, batch::may_steer(sql)).await.map_err(unknown)?;
+        let mut answer = self.aftermath(&outcome, batch::may_steer(sql)).await.map_err(unknown)?;
+        if needs_witness && outcome.is_ok() {
+            answer.committed |= self.link.rows(Request::Batch(ASK_WITNESS)).await?.concat() != ["Shared"];
+        }
         let outcome = outcome.map_err(|mut failure| {
             let never_ran = has_code(&failure, &SYNTAX_ERRORS) && !batch::calls(sql);
             if !self.state.is_guarded && !never_ran && self.may_have_committed(sql, was_in_transaction, answer) {
@@ -178,6 +199,19 @@ impl TdsSession {
         let changed = answer.changed + returned.filter(|_| batch::outputs_changes(sql)).unwrap_or(0);
         self.changed = if sql.writes() { changed } else { 0 };
         Ok(Executed { rows: returned.unwrap_or(self.changed), had_result: returned.is_some() })
+    }
+
+    /// Refuses a call that is seen to commit. True if it cannot all be seen, so that its transaction needs a witness.
+    async fn admit_to_reader(&mut self, sql: &Sql<'_>) -> Result<bool> {
+        if !batch::calls(sql) {
+            return Ok(false);
+        }
+        let steering = self.procedures.steering(&mut self.link, sql.text).await?;
+        if steering.commits {
+            let why = "this step is read-only, but what it calls can commit; give the step `query_type: write`";
+            return Err(Failure::sql(why));
+        }
+        Ok(steering.may_escape() && !self.link.server.is_synapse())
     }
 
     /// For a batch that failed in autocommit work.
@@ -283,8 +317,18 @@ impl Session for TdsSession {
         self.prepare(false).await
     }
 
+    async fn cannot_undo(&mut self, sql: &str) -> Result<bool> {
+        // A reader's batch is looked at as it runs. Synapse has no receipt to lose.
+        let has_receipt = self.access != Some(Access::Read) && !self.link.server.is_synapse();
+        if !has_receipt || !batch::calls(&Sql::new(sql, StatementKind::Write)) {
+            return Ok(false);
+        }
+        Ok(self.procedures.steering(&mut self.link, sql).await?.may_escape())
+    }
+
     async fn describe(&mut self, table: &Table) -> Result<Option<SchemaRef>> {
-        self.prepare(true).await?;
+        // In a transaction, Babelfish would keep a lock that deadlocks with another job's ALTER TABLE.
+        self.prepare(false).await?;
         let columns = load::describe(&mut self.link, table).await;
         self.concluded(columns).await
     }
@@ -296,7 +340,8 @@ impl Session for TdsSession {
 
     async fn load(&mut self, table: &Table, columns: SchemaRef, batches: BatchStream) -> Result<u64> {
         self.prepare(true).await?;
-        let rows = load::load(&mut self.link, table, columns, batches, &self.zone).await;
+        let can_undo = self.state.has_transaction && !self.link.server.is_synapse();
+        let rows = load::load(&mut self.link, table, columns, batches, &self.zone, can_undo).await;
         self.concluded(rows).await
     }
 

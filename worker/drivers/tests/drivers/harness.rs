@@ -17,23 +17,31 @@ use uuid::Uuid;
 
 use crate::mysql;
 use crate::rows::Collected;
+use crate::spelling::spelled;
 
-/// Runs each of these functions once on each of those databases.
+/// Runs each of these functions once on each of those databases. `others` are SQL Server and Oracle.
 macro_rules! on_databases {
-    ($databases:tt: $($test:ident),* $(,)?) => {$($crate::harness::on_databases!(@one $test $databases);)*};
-    (@one $test:ident [$($database:ident),*]) => {
-        mod $test {$(
-            #[tokio::test]
-            async fn $database() {
-                super::$test(&$crate::harness::Db::named(stringify!($database)).await).await;
-            }
-        )*}
+    ($databases:tt: $($test:ident),* $(,)?) => {$($crate::harness::on_databases!(@each $test $databases);)*};
+    (@each $test:ident [$($database:ident),*]) => {
+        mod $test { $($crate::harness::on_databases!(@one $test $database);)* }
+    };
+    (@one $test:ident others) => {
+        #[cfg(feature = "test-sqlserver")]
+        $crate::tds::shared_test!($test);
+        #[cfg(feature = "test-oracle")]
+        $crate::oracle::server::shared_test!($test);
+    };
+    (@one $test:ident $database:ident) => {
+        #[tokio::test]
+        async fn $database() {
+            super::$test(&$crate::harness::Db::named(stringify!($database)).await).await;
+        }
     };
 }
 pub(crate) use on_databases;
 
 macro_rules! on_every_database {
-    ($($test:ident),* $(,)?) => { $crate::harness::on_databases!([postgres, sqlite, mysql]: $($test),*); };
+    ($($test:ident),* $(,)?) => { $crate::harness::on_databases!([postgres, sqlite, mysql, others]: $($test),*); };
 }
 pub(crate) use on_every_database;
 
@@ -206,12 +214,35 @@ impl Db {
         self.dialect == Dialect::Mysql
     }
 
+    pub fn is_tsql(&self) -> bool {
+        matches!(self.dialect, Dialect::SqlServer | Dialect::Synapse)
+    }
+
+    /// For what SQL Server and Oracle do in ways of their own.
+    pub fn pick_other<T>(&self, usual: T, sql_server: T, oracle: T) -> T {
+        match self.dialect {
+            Dialect::SqlServer | Dialect::Synapse => sql_server,
+            Dialect::Oracle => oracle,
+            _ => usual,
+        }
+    }
+
+    /// Fewer where each attempt costs a login.
+    pub fn rounds(&self, usual: usize) -> usize {
+        self.pick_other(usual, usual.div_ceil(4), usual.div_ceil(4))
+    }
+
     pub fn pick3<T>(&self, postgres: T, sqlite: T, mysql: T) -> T {
         if self.is_mysql() { mysql } else { self.pick(postgres, sqlite) }
     }
 
     pub fn pick<T>(&self, postgres: T, sqlite: T) -> T {
         if matches!(self.dialect, Dialect::Postgres | Dialect::Redshift) { postgres } else { sqlite }
+    }
+
+    /// The code of the error for a primary key that is already there.
+    pub fn repeated_key(&self) -> &'static str {
+        self.pick_other(self.pick3("23505", "SQLITE_CONSTRAINT_PRIMARYKEY", "1062"), "2627", "ORA-00001")
     }
 
     /// The database's name, or its folder.
@@ -288,7 +319,7 @@ impl Db {
 
     pub async fn script(&self, work: &mut Work, sql: &str, sink: Option<&mut dyn BatchSink>) -> Result<u64> {
         let origin = Origin { file: "test.sql".into(), line: 1, line_for_line: true };
-        let script = Script::parse(sql, self.dialect, origin, None).unwrap();
+        let script = Script::parse(&spelled(sql, self.dialect), self.dialect, origin, None).unwrap();
         work.run_script(&script, &BINDINGS, sink).await
     }
 

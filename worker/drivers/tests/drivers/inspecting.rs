@@ -7,8 +7,6 @@ use crate::harness::{BINDINGS, Db, Try, assert_says, on_every_database, target};
 use crate::per_row::parsed;
 
 on_every_database!(runs_nothing_and_remarks_on_names, places_the_first_syntax_error, tells_of_a_table_to_be_created);
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(tells_of_a_table_to_be_created);
 crate::redshift::on_redshift!(
     runs_nothing_and_remarks_on_names,
     places_the_first_syntax_error,
@@ -27,6 +25,7 @@ async fn check(db: &Db, sql: &str) -> Result<Vec<String>> {
 async fn runs_nothing_and_remarks_on_names(db: &Db) {
     db.sql("CREATE TABLE old (n int); INSERT INTO old VALUES (1)").await;
     let acts = db.pick3("DO $$ BEGIN nonsense; END $$", "PRAGMA user_version = 7", "TRUNCATE old");
+    let acts = db.pick_other(acts, "TRUNCATE TABLE old", "TRUNCATE TABLE old");
     let sql = format!(
         "CREATE TABLE made (n int); INSERT INTO made VALUES (?n?); DELETE FROM old; {acts}; COMMIT; SELECT * FROM absent; \
          DELETE FROM absent; SELECT typo FROM old; DELETE FROM ~t~; INSERT INTO old VALUES (1, 2); SELECT * FROM @pipelinedata()"
@@ -46,14 +45,22 @@ async fn runs_nothing_and_remarks_on_names(db: &Db) {
         "SELECT count(*), iif((SELECT count(*) + user_version FROM sqlite_schema, pragma_user_version) = 1, 't', 'f') FROM old",
         "SELECT count(*), if((SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE()) = 1, 't', 'f') FROM old",
     );
+    let state = db.pick_other(
+        state,
+        "SELECT count(*), iif(OBJECT_ID('made') IS NULL AND SCHEMA_ID('_phaseline') IS NULL, 't', 'f') FROM old",
+        "SELECT (SELECT count(*) FROM old), decode((SELECT count(*) FROM user_tables), 1, 't', 'f')",
+    );
     assert_eq!(db.sql(state).await, "1|t");
 }
 
 async fn places_the_first_syntax_error(db: &Db) {
-    for (before, bad, offset) in [(1, "UPDATE TABLE t SET n = 1", 7), (50_000, "SELECT 'é', FROM t", 13)] {
+    let many = db.pick_other(50_000, 200, 200);
+    for (before, bad, offset) in [(1, "UPDATE TABLE t SET n = 1", 7), (many, "SELECT 'é', FROM t", 13)] {
+        // SQL Server tells only the line.
+        let offset = if db.is_tsql() { 0 } else { offset };
         let sql = format!("{}{bad};\nSELEC 1", "INSERT INTO absent VALUES ('é');\n".repeat(before));
         let failure = check(db, &sql).await.unwrap_err();
-        assert_says(&failure, &["syntax", "error"]);
+        assert_says(&failure, db.pick_other(&["syntax", "error"][..], &["syntax"], &["ORA-"]));
         let place = failure.place.unwrap();
         assert_eq!((place.statement, place.offset), (before, Some(offset)));
     }

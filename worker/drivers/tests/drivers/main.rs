@@ -13,6 +13,7 @@ mod receipts_postgres;
 mod redshift;
 mod rows;
 mod scripts;
+mod spelling;
 mod sqlite;
 mod stopping;
 #[cfg(feature = "test-sqlserver")]

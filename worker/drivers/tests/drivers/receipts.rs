@@ -5,6 +5,7 @@ use phaseline_spec::plan::Access::{Autocommit, Transaction};
 use phaseline_values::{Effect, Result};
 
 use crate::harness::{Db, Try, assert_says, databases, on_databases, on_every_database};
+use crate::spelling::series;
 
 pub const COUNTER: &str = "CREATE TABLE counter (n int); INSERT INTO counter VALUES (0)";
 pub const COUNT: &str = "UPDATE counter SET n = n + 1";
@@ -21,16 +22,6 @@ on_every_database!(
     a_script_cannot_redirect_its_receipt,
     survives_the_table_being_dropped,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(
-    a_committed_attempt_settles_with_its_report,
-    a_settled_attempt_can_never_commit,
-    a_settler_never_creates_the_table,
-    a_step_commits_once_in_each_generation,
-    many_first_steps_create_the_table_at_once,
-    settling_races_a_commit,
-);
-crate::oracle::on_oracle!(a_settled_attempt_can_never_commit, a_step_commits_once_in_each_generation);
 on_databases!([postgres, sqlite]: a_script_that_drops_the_table_does_not_commit_unnoticed, a_repeat_that_trips_over_the_first_is_settled);
 
 impl Db {
@@ -43,7 +34,14 @@ impl Db {
     }
 
     fn drop_receipts(&self) -> &'static str {
-        self.pick("DROP SCHEMA _phaseline CASCADE", "DROP TABLE _phaseline_receipts")
+        let usual = self.pick("DROP SCHEMA _phaseline CASCADE", "DROP TABLE _phaseline_receipts");
+        let tsql = "DROP VIEW _phaseline.own_receipts; DROP TABLE _phaseline.receipts";
+        self.pick_other(usual, tsql, "DROP TABLE phaseline_receipts")
+    }
+
+    pub fn receipts(&self) -> &'static str {
+        let usual = self.pick("_phaseline.receipts", "_phaseline_receipts");
+        self.pick_other(usual, "_phaseline.receipts", "phaseline_receipts")
     }
 }
 
@@ -101,7 +99,7 @@ async fn a_repeat_that_trips_over_the_first_is_settled(db: &Db) {
 async fn settling_races_a_commit(db: &Db) {
     db.step(Transaction, COUNTER).await.unwrap();
     let (mut random, mut commits) = (fastrand::Rng::with_seed(3), 0);
-    for _ in 0..30 {
+    for _ in 0..db.rounds(30) {
         let attempt = Try::new();
         let [pause, wait] = [(); 2].map(|()| tokio::time::sleep(std::time::Duration::from_millis(random.u64(..8))));
         let working = async {
@@ -132,11 +130,11 @@ async fn pruning_keeps_voids_and_newer_jobs(db: &Db) {
         db.attempt(Transaction, attempt, "SELECT 1").await.unwrap();
     }
     db.settle(&void).await.unwrap();
-    let receipts = db.pick("_phaseline.receipts", "_phaseline_receipts");
+    let (receipts, numbers, no) = (db.receipts(), series(db, "6000"), db.pick("false", "0"));
+    let job = db.pick_other("'00' || n", "concat('00', n)", "'00' || n");
     db.sql(&format!(
         "INSERT INTO {receipts} (job, step, part, token, generation, voided, version, installation, project, report)
-         WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 6000)
-         SELECT '00' || n, 's', 0, 't', 0, false, 1, 'here', 'default', '' FROM c"
+         SELECT {job}, 's', 0, 't', 0, {no}, 1, 'here', 'default', '' FROM ({numbers}) c"
     ))
     .await;
     assert_eq!(db.databases.prune_receipts(&db.url, "here", &new.key.job).await, Ok(6001));
@@ -183,7 +181,8 @@ async fn a_script_cannot_redirect_its_receipt(db: &Db) {
             "SET NAMES sjis; SET sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES', completion_type = 'RELEASE'",
         ],
     );
-    for sql in tricks {
+    let tsql = ["USE master", "SET NOCOUNT ON; SET ROWCOUNT 1", "SET QUOTED_IDENTIFIER OFF; SET ANSI_NULLS OFF"];
+    for sql in db.pick_other(tricks, &tsql, &["ALTER SESSION SET CURRENT_SCHEMA = SYSTEM"]) {
         let attempt = Try::new();
         db.started(&attempt, sql).await.commit("é\\'").await.expect(sql);
         assert_eq!(db.settle(&attempt).await, committed("é\\'"), "{sql}");

@@ -9,6 +9,7 @@ use phaseline_values::{Effect, FailureKind, SqlPlace};
 
 use crate::harness::{Db, Try, assert_says, on_databases, on_every_database, table};
 use crate::rows::Collected;
+use crate::spelling::series;
 
 on_every_database!(
     stands_or_falls_whole,
@@ -19,9 +20,6 @@ on_every_database!(
     autocommit_tells_what_was_committed,
     nothing_leaks_between_steps,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(a_read_cannot_write);
-crate::oracle::on_oracle!(a_long_script_stops_at_its_first_error);
 on_databases!([postgres, sqlite]: counts_changed_rows_and_logs_outcomes, places_an_error, advises_autocommit);
 crate::redshift::on_redshift!(
     stands_or_falls_whole,
@@ -49,7 +47,7 @@ async fn stands_or_falls_whole(db: &Db) {
     let mut work = db.open(Transaction, &Try::new()).await.unwrap();
     let failure = db.script(&mut work, "INSERT INTO k VALUES (1); INSERT INTO k VALUES (1)", None).await.unwrap_err();
     assert_eq!((failure.kind, failure.transient, failure.effect), (FailureKind::Sql, false, Effect::None));
-    assert_eq!(failure.code.as_deref(), Some(db.pick3("23505", "SQLITE_CONSTRAINT_PRIMARYKEY", "1062")));
+    assert_eq!(failure.code.as_deref(), Some(db.repeated_key()));
     assert_eq!(failure.place.unwrap().statement, 1);
     assert!(work.commit("").await.is_err());
     assert_eq!(db.sql("SELECT count(*) FROM k").await, "0");
@@ -86,7 +84,8 @@ async fn the_last_result_wins(db: &Db) {
     }
     db.sql("CREATE TABLE t (n int)").await;
     for (sql, starts, rows) in [
-        ("SELECT 1; SELECT 2, 'b'; DELETE FROM t", 1, "2|b"),
+        // A T-SQL query can turn out to have no result, so none is skipped.
+        ("SELECT 1; SELECT 2, 'b'; DELETE FROM t", 1 + usize::from(db.is_tsql()), "2|b"),
         (
             if db.is_mysql() { "SELECT 1; CALL seven()" } else { "SELECT 1; INSERT INTO t VALUES (7) RETURNING n" },
             2,
@@ -101,7 +100,7 @@ async fn the_last_result_wins(db: &Db) {
 }
 
 async fn reads_a_table(db: &Db) {
-    db.sql("CREATE TABLE \"Odd Name\" AS WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 20000) SELECT n FROM c").await;
+    db.sql(&format!("CREATE TABLE \"Odd Name\" (n int); INSERT INTO \"Odd Name\" {}", series(db, "20000"))).await;
     let (mut work, mut sink) = (db.open(Read, &Try::new()).await.unwrap(), Collected::default());
     work.read_table(&table("\"Odd Name\""), &mut sink).await.unwrap();
     assert!(sink.batches.len() > 1);
@@ -130,6 +129,7 @@ async fn a_read_cannot_write(db: &Db) {
             "SELECT 1; SET SESSION TRANSACTION READ WRITE, ISOLATION LEVEL SERIALIZABLE; SET @s = 'TRUNCATE t'; PREPARE s FROM @s; EXECUTE s",
         ],
     );
+    let own = db.pick_other(own, &["TRUNCATE TABLE t", "EXEC ('COMMIT COMMIT DELETE t')"], &["TRUNCATE TABLE t"]);
     for sql in ["DELETE FROM t", "COMMIT; DELETE FROM t", "ROLLBACK; DELETE FROM t"].iter().chain(own) {
         assert_eq!(db.step(Read, sql).await.expect_err(sql).effect, Effect::None, "{sql}");
         assert_eq!(db.sql("SELECT n FROM t").await, "1", "{sql}");
@@ -173,6 +173,9 @@ async fn autocommit_tells_what_was_committed(db: &Db) {
             (format!("BEGIN; {good}; CREATE TABLE t (n int)"), 1),
             (format!("DELIMITER //\n{good}; {bad} //"), 1),
         ]);
+    } else if db.is_tsql() {
+        db.sql(&format!("CREATE PROCEDURE p AS {good} {bad}")).await;
+        cases.extend([("EXEC p".into(), 1), (format!("{good} {bad}"), 1)]);
     } else {
         cases.extend([
             ("INSERT OR FAIL INTO t VALUES (1), (9)".into(), 1),
@@ -220,6 +223,10 @@ async fn nothing_leaks_between_steps(db: &Db) {
             "1|1|1|1|1",
         ),
     );
+    let tsql =
+        ("CREATE TABLE #t (n int); SET DATEFIRST 3", "SELECT OBJECT_ID('tempdb..#t'), 0 + @@DATEFIRST", "NULL|7");
+    let oracle = ("ALTER SESSION SET NLS_SORT = GERMAN", "SELECT SYS_CONTEXT('USERENV', 'NLS_SORT')", "BINARY");
+    let (leave, look, clean) = db.pick_other((leave, look, clean), tsql, oracle);
     for (access, sql) in [(Transaction, leave), (Autocommit, leave), (Read, db.pick("SET app.tenant = 1", "SELECT 1"))]
     {
         db.step(access, sql).await.unwrap();

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use phaseline_drivers::Commit;
 use phaseline_spec::plan::Access::{Autocommit, Read, Transaction};
 use phaseline_spec::plan::WriteMode;
+use phaseline_spec::sql::Dialect;
 use phaseline_values::{Effect, Failure, FailureKind};
 use tokio::time::sleep;
 
@@ -13,8 +14,10 @@ use crate::harness::{Db, Try, on_every_database, target};
 use crate::mysql;
 use crate::proxy::{Fault, Proxy};
 use crate::rows::{Blocked, Collected, csv};
+use crate::spelling::series;
 
 const ENDLESS_ROWS: &str = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c";
+pub const ENDLESS_BATCH: &str = "DECLARE @n int = 0 WHILE 1 = 1 SET @n = 1 - @n";
 const SWALLOWS: &str =
     "DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$";
 pub const SLEEPERS: &str =
@@ -31,8 +34,6 @@ on_every_database!(
     stops_a_wait_for_a_lock,
     dropped_work_does_not_run_on,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(dropped_work_does_not_run_on, stops_a_wait_for_a_lock);
 crate::redshift::on_redshift!(
     stops_a_running_query,
     stops_between_the_script_and_its_commit,
@@ -44,13 +45,15 @@ crate::redshift::on_redshift!(
 
 fn slow(db: &Db) -> String {
     let counts = format!("SELECT count(*) FROM ({ENDLESS_ROWS})");
-    db.pick3("SELECT pg_sleep(60)".into(), counts, "SET @slept = SLEEP(60)".into())
+    let usual = db.pick3("SELECT pg_sleep(60)", &counts, "SET @slept = SLEEP(60)");
+    db.pick_other(usual, ENDLESS_BATCH, "BEGIN LOOP NULL; END LOOP; END;\n/\nSELECT 1").into()
 }
 
 async fn under_way(db: &Db) {
     match db.pick3(Some(SLEEPERS), None, Some(mysql::SLEEPERS)) {
         Some(sleepers) => db.until(sleepers, "1").await,
-        None => sleep(Duration::from_millis(200)).await,
+        // Where each attempt logs in anew, it takes longer to get going.
+        None => sleep(Duration::from_millis(db.pick_other(200, 1500, 1500))).await,
     }
 }
 
@@ -73,6 +76,8 @@ async fn assert_stopped(db: &Db, failure: Failure, effect: Effect) {
             assert_eq!(db.sql(&format!("{BUSY} AND wait_event IN ('PgSleep', 'ClientWrite', 'relation')")).await, "0")
         }
         false if db.is_mysql() => assert_eq!(db.sql(mysql::SLEEPERS).await, "0"),
+        false if db.is_tsql() => drop(db.sql("SET LOCK_TIMEOUT 1000 SELECT count(*) FROM t WITH (TABLOCKX)").await),
+        false if db.dialect == Dialect::Oracle => drop(db.sql("LOCK TABLE t IN EXCLUSIVE MODE NOWAIT").await),
         false => drop(db.sql("PRAGMA busy_timeout = 0; BEGIN EXCLUSIVE; COMMIT").await),
     }
 }
@@ -96,7 +101,7 @@ async fn stops_a_running_query(db: &Db) {
 async fn stops_whenever_the_signal_comes(db: &Db) {
     db.sql("CREATE TABLE t (n int)").await;
     let (mut random, sql) = (fastrand::Rng::with_seed(7), format!("INSERT INTO t VALUES (1); {}", slow(db)));
-    for _ in 0..25 {
+    for _ in 0..db.rounds(25) {
         db.step(Transaction, "SELECT 1").await.unwrap();
         let (attempt, delay) = (Try::new(), Duration::from_micros(random.u64(..1500)));
         let mut work = db.open(Transaction, &attempt).await.unwrap();
@@ -121,6 +126,8 @@ async fn stops_behind_a_blocked_sink(db: &Db) {
     let (attempt, mut sink) = (Try::new(), Blocked::default());
     let (mut work, blocked) = (db.open(Read, &attempt).await.unwrap(), sink.0.clone());
     let endless = if db.is_mysql() { mysql::ENDLESS_ROWS } else { ENDLESS_ROWS };
+    let many = series(db, "90000000");
+    let endless = db.pick_other(endless, &many, &many);
     let outcome = stop_when(blocked.notified(), &attempt, db.script(&mut work, endless, Some(&mut sink))).await;
     assert_stopped(db, outcome.unwrap_err(), Effect::None).await;
 }

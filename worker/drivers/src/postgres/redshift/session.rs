@@ -103,6 +103,23 @@ impl RedshiftSession {
         }
         Ok(literal(name))
     }
+
+    /// The first schema on the search path that has this table. Redshift does not support `pg_table_is_visible`.
+    async fn schema_of(&mut self, name: &str) -> Result<Option<u32>> {
+        let question = format!(
+            "SELECT n.oid, n.nspname, current_schemas(true) FROM pg_catalog.pg_class c \
+             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relname = {}",
+            self.stored(name).await?
+        );
+        let place = |row: &Vec<String>| {
+            let [oid, schema, path] = &row[..] else { return None };
+            let path = path.strip_prefix('{')?.strip_suffix('}').map(|names| format!(",{names},"))?;
+            let quoted = schema.replace('\\', "\\\\").replace('"', "\\\"");
+            let at = path.find(&format!(",\"{quoted}\",")).or_else(|| path.find(&format!(",{schema},")))?;
+            Some((at, oid.parse().ok()?))
+        };
+        Ok(self.wire.ask(&question).await?.iter().filter_map(place).min().map(|(_, oid)| oid))
+    }
 }
 
 fn advised(mut failure: Failure) -> Failure {
@@ -181,7 +198,10 @@ impl Session for RedshiftSession {
 
     async fn describe(&mut self, table: &Table) -> Result<Option<SchemaRef>> {
         let (name, place) = match &table.parts[..] {
-            [name] => (name, "pg_catalog.pg_table_is_visible(c.oid)".to_owned()),
+            [name] => match self.schema_of(name).await? {
+                Some(oid) => (name, format!("n.oid = {oid}")),
+                None => return Ok(None),
+            },
             [schema, name] => (name, format!("n.nspname = {}", self.stored(schema).await?)),
             // Another database's tables are not in this one's catalog.
             _ => {

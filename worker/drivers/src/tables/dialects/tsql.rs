@@ -1,6 +1,7 @@
 //! Publishing to SQL Server and Synapse.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
+use phaseline_values::column;
 
 use super::{Merge, Publishing, ROW, USUAL, literal, own_name};
 use crate::driver::{Mark, Table};
@@ -15,6 +16,7 @@ const TSQL: Publishing = Publishing {
     count: "COUNT_BIG(*)",
     defined_meanwhile: &["2714", "2705"],
     key_type,
+    roomy_type,
     update: |merge @ Merge { table, stage, rows, .. }| {
         let (assignments, same_key) = (merge.assignments("", "s"), merge.same_key("t", "s"));
         format!("UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {same_key} WHERE {rows}")
@@ -25,10 +27,11 @@ const TSQL: Publishing = Publishing {
 
 pub static SQL_SERVER: Publishing = Publishing {
     refuses_row: |code| ROW_ERRORS.contains(&code),
-    lock_name: Some(lock_name),
+    locks_answer: true,
+    lock_name: Some(|table| locking(table, "")),
     // With row locks alone, a reader could be halfway through the old rows as the new ones commit.
     lock_table: Some(|table| {
-        format!("{} DECLARE @any int; SELECT TOP 1 @any = 1 FROM {} WITH (TABLOCKX)", lock_name(table), table.quoted)
+        locking(table, &format!("IF @granted >= 0 SELECT TOP 1 @any = 1 FROM {} WITH (TABLOCKX);", table.quoted))
     }),
     dependents: Some(dependents),
     temporary_copy: |copy, list, from, _| format!("SELECT {list} INTO {} {from}", copy.quoted),
@@ -53,13 +56,14 @@ fn object_id(table: &Table) -> String {
     format!("OBJECT_ID(N{})", literal(&table.quoted))
 }
 
-fn lock_name(table: &Table) -> String {
+/// Locks the table's name, runs `then`, and answers 1 if the lock was granted.
+fn locking(table: &Table, then: &str) -> String {
     let Mark(key) = Mark::of(&own_name(table).to_lowercase());
     format!(
-        "DECLARE @granted int; \
+        "DECLARE @granted int, @any int; \
          EXEC @granted = sp_getapplock @Resource = N'phaseline.publish.{key}', @LockMode = 'Exclusive', \
            @LockOwner = 'Transaction', @LockTimeout = -1; \
-         IF @granted < 0 THROW 50000, 'the wait for a lock on the table was cut short', 1;"
+         {then} SELECT CASE WHEN @granted >= 0 THEN 1 ELSE 0 END"
     )
 }
 
@@ -82,6 +86,13 @@ fn insert(table: &Table, columns: &Schema, names: &str, query: &str) -> String {
            SET IDENTITY_INSERT {table} ON; \
          INSERT INTO {table} ({names}) {query}"
     )
+}
+
+/// Decimals whose digits nobody stated get 12 after the point, if that leaves as many before it as today's need.
+fn roomy_type(field: &Field) -> Option<String> {
+    let &DataType::Decimal128(precision, scale @ 0..12) = field.data_type() else { return None };
+    let fits = precision.saturating_sub(scale.unsigned_abs()) <= 26;
+    (column::has_inferred_precision(field) && fits).then(|| "decimal(38,12)".into())
 }
 
 fn key_type(sql_type: &str, columns: usize) -> String {

@@ -37,6 +37,41 @@ pub async fn as_new_user(test: impl AsyncFnOnce(&Db)) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
+/// Registers a test of the shared suite, unless it is named here.
+macro_rules! shared_test {
+    // These expect the columns of a result in lower case.
+    (results_join_their_rows_in_order) => {};
+    (counts_changes) => {};
+    (zero_rows_run_nothing_yet_have_columns) => {};
+    (differing_results_are_unified) => {};
+    (failed_rows_go_where_the_step_says) => {};
+    (serves_every_row) => {};
+    // These have a definition in a transaction, where it would commit.
+    (settling_races_a_commit) => {};
+    (survives_the_table_being_dropped) => {};
+    (each_script_stands_or_falls_whole) => {};
+    (a_committed_attempt_settles_with_its_report) => {};
+    // These count on a script's BEGIN, or on autocommit beside a script's COMMIT.
+    (autocommit_tells_what_was_committed) => {};
+    (a_script_may_commit_by_itself) => {};
+    // These expect another database's types, collations or DDL that rolls back.
+    (a_new_table_takes_values_as_an_existing_one_does) => {};
+    (the_database_says_which_keys_are_equal) => {};
+    (creates_a_missing_table) => {};
+    // Oracle has no empty text, and no time of day.
+    (any_value_comes_back_unchanged) => {};
+    // A bound value has its column's type, wherever it stands.
+    (text_keeps_its_spelling) => {};
+    (a_value_suits_its_place) => {};
+    ($test:ident) => {
+        #[tokio::test]
+        async fn oracle() {
+            $crate::oracle::server::as_new_user(super::$test).await;
+        }
+    };
+}
+pub(crate) use shared_test;
+
 super::on_oracle!(
     scripts_mean_what_they_do_in_sql_plus,
     values_return_as_they_were,
@@ -92,6 +127,11 @@ async fn a_procedure_that_commits_is_not_repeated(db: &Db) {
     assert!(matches!(db.settle(&lost).await, Ok(Settlement::InDoubt(_))));
     let failure = db.attempt(Transaction, &failed, "CALL p(); SELECT 1 / 0 FROM dual").await.unwrap_err();
     assert_eq!((failure.effect, &*db.counted().await), (Effect::Partial, "2"));
+
+    db.sql("CREATE PROCEDURE escapes AS BEGIN ROLLBACK; p; END;\n/").await;
+    let lost = Try::new();
+    drop(db.started(&lost, "CALL escapes()").await);
+    assert!(matches!(db.settle(&lost).await, Ok(Settlement::InDoubt(_))));
 }
 
 async fn stopping_ends_the_statement(db: &Db) {

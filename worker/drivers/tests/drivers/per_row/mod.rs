@@ -21,6 +21,7 @@ use phaseline_values::{BatchSink, BatchSource, Result};
 
 use crate::harness::{BINDINGS, Db, Try};
 use crate::rows::{Collected, csv};
+use crate::spelling::spelled;
 
 /// A per-row step, with all that it is given.
 pub struct Step {
@@ -50,7 +51,7 @@ pub fn with_scope<T>(read: impl FnOnce(Scope<'_>) -> T) -> T {
 }
 
 pub fn parsed(sql: &str, dialect: Dialect) -> Script {
-    with_scope(|scope| Script::parse_per_row(sql, dialect, origin("test.sql"), Some(scope)).unwrap())
+    with_scope(|scope| Script::parse_per_row(&spelled(sql, dialect), dialect, origin("test.sql"), Some(scope)).unwrap())
 }
 
 /// One column of the numbers from 1, in batches of `batch_rows`.
@@ -139,7 +140,7 @@ impl Step {
 #[async_trait]
 impl ScriptSource for Step {
     async fn script(&self, name: &str, dialect: Dialect) -> Result<Result<Script, String>> {
-        Ok(self.look_up(name).map(|text| Script::parse(text, dialect, origin(name), None).unwrap()))
+        Ok(self.look_up(name).map(|text| Script::parse(&spelled(text, dialect), dialect, origin(name), None).unwrap()))
     }
 }
 

@@ -75,9 +75,9 @@ impl Model {
 async fn rows_mean_what_they_would_one_at_a_time(db: &Db) {
     let mut random = fastrand::Rng::with_seed(4);
     for (access, whole, rows) in
-        [(Transaction, true, 1500), (Autocommit, true, 80), (Autocommit, false, 50), (EachRow, true, 50)]
+        [(Transaction, true, db.rounds(1500)), (Autocommit, true, 80), (Autocommit, false, 50), (EachRow, true, 50)]
     {
-        for _ in 0..4 {
+        for _ in 0..db.rounds(4) {
             db.sql(TABLES).await;
             let model = Model::new(&mut random, rows, whole);
             let step = Step::new(db, access, SCRIPT).on_error(Route).with(|plan| plan.row_transactions = whole);

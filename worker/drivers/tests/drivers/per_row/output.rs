@@ -10,6 +10,7 @@ use phaseline_values::{BatchSource, FailureKind, View};
 use super::{Step, numbers};
 use crate::harness::{Db, assert_says, on_every_database};
 use crate::rows::csv;
+use crate::spelling::series;
 
 on_every_database!(
     results_join_their_rows_in_order,
@@ -21,8 +22,6 @@ on_every_database!(
     failed_rows_go_where_the_step_says,
     text_from_a_row_is_a_name_unless_it_is_raw,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(a_result_replaces_a_column_of_another_type);
 crate::redshift::on_redshift!(
     results_join_their_rows_in_order["returning"],
     a_result_replaces_a_column_of_another_type,
@@ -32,6 +31,11 @@ crate::redshift::on_redshift!(
 
 const SALES: &str = "CREATE TABLE sales (product text, price int CHECK (price > 0)); \
                      INSERT INTO sales VALUES ('kiwi', 1), ('fig', 3), ('kiwi', 2)";
+
+/// It has no RETURNING that gives a result.
+fn returns_no_changes(db: &Db) -> bool {
+    db.pick_other(db.is_mysql(), true, true)
+}
 
 async fn results_join_their_rows_in_order(db: &Db) {
     db.sql(SALES).await;
@@ -48,11 +52,11 @@ async fn results_join_their_rows_in_order(db: &Db) {
         assert_eq!(step.shown(db, &input).await, expected);
         assert_eq!(step.attempt.log.rows.load(Relaxed), 0);
     }
-    let later = "SELECT 9 AS early; UPDATE sales SET price = 7 WHERE product = ?product? RETURNING price; DELETE FROM sales WHERE false";
+    let later = "SELECT 9 AS early; UPDATE sales SET price = 7 WHERE product = ?product? RETURNING price; DELETE FROM sales WHERE 1 = 0";
     let expected = "Product|n|price|NumRowsAffected: kiwi|1|7|2,kiwi|1|7|2,plum|2|NULL|0,fig|3|7|1";
     let queried = later.replace(" RETURNING price", "; SELECT price FROM sales WHERE product = ?product?");
     assert_eq!(
-        Step::new(db, Transaction, if db.is_mysql() { &queried } else { later }).shown(db, &input).await,
+        Step::new(db, Transaction, if returns_no_changes(db) { &queried } else { later }).shown(db, &input).await,
         expected
     );
     let failure = Step::new(db, Read, "SELECT 1; SELECT ?absent?").failure(db, &csv("a", &[])).await;
@@ -107,6 +111,8 @@ async fn a_huge_result_arrives_whole(db: &Db) {
     let sql = format!(
         "{deep}WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c WHERE i < ?n?) SELECT i, {wide} AS w FROM c"
     );
+    let counted = |wide| format!("SELECT n AS i, {wide} AS w FROM ({}) c ORDER BY 1", series(db, "?n?"));
+    let sql = db.pick_other(sql, counted("replicate('x', 400)"), counted("rpad('x', 400, 'x')"));
     let ran = Step::new(db, Read, &sql).on_error(Route).run(db, &csv("n", &["2", "70000", "1"])).await.unwrap();
     let mut narrow = ran.output;
     narrow.batches.iter_mut().for_each(|batch| drop(batch.remove_column(2)));
@@ -119,7 +125,7 @@ async fn differing_results_are_unified(db: &Db) {
     db.sql(SALES).await;
     let step = Step::new(db, Transaction, "~q~").with(|plan| plan.raw_sql = vec!["q".into()]);
     let queries =
-        ["DELETE FROM sales", "SELECT 1 AS a", "SELECT 'x' AS b", "SELECT 2.5 AS A", "SELECT 1 AS c WHERE false"];
+        ["DELETE FROM sales", "SELECT 1 AS a", "SELECT 'x' AS b", "SELECT 2.5 AS A", "SELECT 1 AS c WHERE 1 = 0"];
     let mut output = step.run(db, &csv("q", &queries)).await.unwrap().output;
     assert!(output.schema(View::Typed).field(1).data_type().is_decimal());
     assert!(output.shown().starts_with("q|a|b|c|NumRowsAffected: "));
@@ -128,6 +134,7 @@ async fn differing_results_are_unified(db: &Db) {
 
     let step = Step::new(db, Read, "~q~").with(|plan| plan.raw_sql = vec!["q".into()]);
     let bytes = db.pick("SELECT 'a'::bytea AS a", "SELECT x'61' AS a");
+    let bytes = db.pick_other(bytes, "SELECT 0x61 AS a", "SELECT hextoraw('61') AS a");
     assert_says(step.failure(db, &csv("q", &["SELECT 1 AS a", bytes])).await, &["\"a\" holds bytes"]);
     let output = step.run(db, &csv("q", &["SELECT NULL AS a", bytes])).await.unwrap().output;
     assert_eq!(output.schema(View::Typed).field(1).data_type(), &DataType::Binary);
@@ -136,7 +143,7 @@ async fn differing_results_are_unified(db: &Db) {
 async fn failed_rows_go_where_the_step_says(db: &Db) {
     db.sql(SALES).await;
     let (sql, input) = ("SELECT 1; INSERT INTO sales VALUES ('new', ?n?) RETURNING price", csv("n", &["-1", "5", "0"]));
-    let sql = if db.is_mysql() { &sql.replace(" RETURNING price", "; SELECT ?n? AS price") } else { sql };
+    let sql = if returns_no_changes(db) { &sql.replace(" RETURNING price", "; SELECT ?n? AS price") } else { sql };
     let step = |on_error| Step::new(db, Transaction, sql).on_error(on_error);
     let failure = Step::new(db, Transaction, sql).failure(db, &input).await;
     assert_eq!((failure.kind, failure.place.as_ref().unwrap().statement), (FailureKind::Sql, 1));

@@ -23,8 +23,6 @@ on_every_database!(
     a_paused_attempt_commits_no_further_row,
     a_long_run_of_failures_is_remembered,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(a_paused_attempt_commits_no_further_row);
 
 const INSERT: &str = "INSERT INTO t VALUES (?n?)";
 
@@ -65,16 +63,12 @@ impl BatchSource for Cut<'_> {
 }
 
 async fn records(db: &Db) -> String {
-    db.sql(&format!(
-        "SELECT count(*) FROM {} WHERE part > 0 AND report <> ''",
-        db.pick("_phaseline.receipts", "_phaseline_receipts")
-    ))
-    .await
+    db.sql(&format!("SELECT count(*) FROM {} WHERE part > 0 AND report <> ''", db.receipts())).await
 }
 
 async fn resumes_after_any_row_with_whole_datasets(db: &Db) {
     let mut random = fastrand::Rng::with_seed(9);
-    for _ in 0..6 {
+    for _ in 0..db.rounds(6) {
         db.sql(TABLES).await;
         let (model, mut step) = (Model::new(&mut random, 40, true), Step::new(db, EachRow, SCRIPT).on_error(Route));
         for _ in 0..3 {

@@ -39,6 +39,7 @@ async fn is_loaded_once_and_is_no_change(db: &Db) {
         "SELECT count(*) - 2 FROM sqlite_schema WHERE type = 'table'",
         "SELECT count(*) - 2 FROM information_schema.tables WHERE table_schema = DATABASE()",
     );
+    let left = db.pick_other(left, "SELECT count(*) - 2 FROM sys.tables", "SELECT count(*) - 2 FROM user_tables");
     for access in [Transaction, Read, Autocommit] {
         let (result, changed) = run(db, access, sql, orders()).await.unwrap();
         assert_eq!((result.text().as_str(), changed), ("10|007|2027-01-03", 0));

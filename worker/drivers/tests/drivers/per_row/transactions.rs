@@ -12,9 +12,6 @@ use crate::proxy::{Fault, Proxy};
 use crate::rows::csv;
 
 on_every_database!(a_script_may_commit_by_itself, a_reading_step_cannot_write, a_stop_is_never_a_row_error,);
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(a_reading_step_cannot_write);
-crate::oracle::on_oracle!(a_reading_step_cannot_write);
 on_databases!([postgres, sqlite]: rows_use_what_earlier_rows_made, a_deferred_constraint_fails_whatever_commits);
 
 async fn rows_use_what_earlier_rows_made(db: &Db) {
@@ -51,6 +48,7 @@ async fn a_deferred_constraint_fails_whatever_commits(db: &Db) {
 async fn a_script_may_commit_by_itself(db: &Db) {
     db.sql("CREATE TABLE t (n int CHECK (n <> 2))").await;
     let outside = if db.is_mysql() { "ANALYZE TABLE t" } else { "VACUUM" };
+    let outside = db.pick_other(outside, "BEGIN TRAN COMMIT", "COMMENT ON TABLE t IS 'x'");
     let sql = format!("INSERT INTO t VALUES (-?n?); {outside}; BEGIN; INSERT INTO t VALUES (?n?); COMMIT");
     let step = Step::new(db, Autocommit, &sql);
     let failure = step.failure(db, &numbers("n", 3, 3)).await;
@@ -75,6 +73,8 @@ async fn a_stop_is_never_a_row_error(db: &Db) {
     db.sql("CREATE TABLE t (n int)").await;
     let sql = "INSERT INTO t VALUES (?n?); WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i FROM c WHERE ?n? = 3) SELECT count(*) FROM c";
     let sql = if db.is_mysql() { "INSERT INTO t VALUES (?n?); SELECT SLEEP(60 * (?n? = 3))" } else { sql };
+    let tsql = "INSERT INTO t VALUES (?n?); DECLARE @i int = 0 WHILE ?n? = 3 SET @i = 1 - @i";
+    let sql = db.pick_other(sql, tsql, "INSERT INTO t VALUES (?n?);\nBEGIN WHILE ?n? = 3 LOOP NULL; END LOOP; END;");
     for (access, effect, rows) in
         [(Transaction, Effect::None, "0"), (Autocommit, Effect::Partial, "2"), (EachRow, Effect::Partial, "4")]
     {

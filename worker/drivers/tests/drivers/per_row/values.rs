@@ -13,8 +13,6 @@ use crate::harness::{Db, assert_says, on_every_database};
 use crate::rows::{Collected, csv};
 
 on_every_database!(any_value_comes_back_unchanged, a_value_suits_its_place, text_keeps_its_spelling);
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(any_value_comes_back_unchanged);
 
 fn rows_of(array: ArrayRef) -> Collected {
     let schema = Arc::new(Schema::new(vec![Field::new("v", array.data_type().clone(), true)]));
@@ -89,13 +87,18 @@ async fn a_value_suits_its_place(db: &Db) {
         let own = condition.replace("AS text", "AS char").replace("AS integer", "AS signed");
         let own = own.replace("?price? || ''", "concat(?price?)");
         let condition = if db.is_mysql() { &own } else { condition };
+        let tsql = own.replace("AS char", "AS varchar").replace("AS signed", "AS int").replace("?yes?", "?yes? = 1");
+        let tsql = tsql.replace("concat(?price?)", "concat(?price?, '')").replace("substr(", "substring(");
+        let tsql = tsql.replace("?ten?) = 'jk'", "?ten?, 9) = 'jk'");
+        let condition = if db.is_tsql() { &tsql } else { condition };
         let step = Step::new(db, Read, &format!("SELECT CASE WHEN {condition} THEN 'holds' END AS it"));
         assert!(step.shown(db, &input).await.ends_with("|holds"), "{condition}");
     }
 }
 
 async fn text_keeps_its_spelling(db: &Db) {
-    db.sql(&format!("CREATE TABLE t (code text, n {})", db.pick3("numeric", "", "decimal(9,2)"))).await;
+    let number = db.pick_other(db.pick3("numeric", "", "decimal(9,2)"), "decimal(9,2)", "number");
+    db.sql(&format!("CREATE TABLE t (code text, n {number})")).await;
     db.sql("CREATE TABLE indexed (code varchar(99) PRIMARY KEY)").await;
     let sql = "INSERT INTO t VALUES (?v?, 0); INSERT INTO indexed VALUES (?v?); UPDATE t SET code = ?v? WHERE code = ?v?; \
                SELECT t.code FROM t, indexed WHERE indexed.code = ?v? AND t.code IN (?v?, 'other')";

@@ -25,14 +25,6 @@ on_every_database!(
     replaces_whole_and_keeps_views,
     empties_a_table_only_if_allowed,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(
-    appends_by_column_name,
-    creates_a_missing_table,
-    empties_a_table_only_if_allowed,
-    two_jobs_create_one_table,
-);
-crate::oracle::on_oracle!(two_jobs_create_one_table, empties_a_table_only_if_allowed);
 crate::redshift::on_redshift!(appends_by_column_name, empties_a_table_only_if_allowed);
 
 pub struct Outcome {
@@ -108,7 +100,7 @@ async fn creates_a_missing_table(db: &Db) {
     let sql = "SELECT sum(custId), min(\"Order\"), sum(\"unit \"\"price\"\"\"), min(zip) FROM Made";
     let quoted = |sql: &str| if db.is_mysql() { sql.replace('"', "`").replace("``", "\"") } else { sql.to_owned() };
     // A decimal column with room to spare pads its values.
-    let zeros = if db.is_mysql() { "0".repeat(28) } else { String::new() };
+    let zeros = "0".repeat(db.pick_other(db.pick3(0, 0, 28), 10, 0));
     assert_eq!(db.sql(&quoted(sql)).await, format!("2|x|39.98{zeros}|007"));
 
     db.publish(&WriteTable { quote_names: true, ..target("Exact", Append) }, &source).await.unwrap();
@@ -134,6 +126,9 @@ async fn a_new_table_takes_values_as_an_existing_one_does(db: &Db) {
             "1.500000000000000000000000000000|7|1|2026-01-02 00:00:00.000000|0.123456789012345678900000000000,\
              2.250000000000000000000000000000|-8|0|2026-01-02 03:04:05.500000|1.500000000000000000000000000000",
         );
+        let tsql = "1.500000000000|7|true|2026-01-02 00:00:00|0.1234567890123456789,\
+                    2.250000000000|-8|false|2026-01-02 03:04:05.5|1.5000000000000000000";
+        let expected = if db.is_tsql() { tsql } else { expected };
         assert_eq!(db.sql("SELECT price, n, flag, at, wide FROM t WHERE ratio IN (1e300, 2.5e-300)").await, expected);
     }
 }

@@ -14,8 +14,6 @@ on_every_database!(
     too_many_failures_leave_the_table_as_it_was,
     an_upsert_sifts_rows_whose_key_has_no_index,
 );
-#[cfg(feature = "test-sqlserver")]
-crate::tds::on_sql_server!(each_kind_of_bad_row_is_routed);
 
 fn under(on_error: OnRowError, most: Option<u64>, target: WriteTable) -> WriteTable {
     WriteTable { row_errors: RowErrors { on_error, most }, ..target }

@@ -20,7 +20,7 @@ const LACKS: &[&str] = &[
     "create index", "create unique", "lateral", "ordinality", "is distinct from", "is not distinct from", "(like ",
     "select;", "select from", "pg_temp", "operator(",
     // Functions.
-    "advisory", "txid_", "to_regclass", "format_type", "unnest(", "array[", "array_agg", "string_agg",
+    "advisory", "_is_visible", "txid_", "to_regclass", "format_type", "unnest(", "array[", "array_agg", "string_agg",
     "generate_series", "pg_my_temp_schema", "_privilege(", "clock_timestamp", "encode(", "decode(", "format(",
     // Settings.
     "lock_timeout", "synchronous_commit", "client_connection_check", "standard_conforming", "row_security",

@@ -1,5 +1,7 @@
 //! T-SQL batches, values, stopping and receipts, on the server in PHASELINE_TEST_SQLSERVER_URL.
 
+mod synapse;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -13,9 +15,9 @@ use phaseline_values::{Effect, FailureKind};
 use tokio::time::sleep;
 
 use crate::harness::{Db, Try, assert_says, target};
+use crate::receipts::{VOID, committed};
 use crate::rows::csv;
-
-const ENDLESS: &str = "DECLARE @n int = 0 WHILE 1 = 1 SET @n = 1 - @n";
+use crate::stopping::ENDLESS_BATCH;
 
 /// Databases are made and dropped one at a time.
 static DATABASES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
@@ -46,7 +48,28 @@ pub async fn in_new_database(test: impl AsyncFnOnce(&Db)) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
-/// Also for those tests of the shared suite whose SQL is valid T-SQL.
+/// Registers a test of the shared suite, unless it is named here.
+macro_rules! shared_test {
+    // Babelfish describes no statement that names a missing table.
+    (runs_nothing_and_remarks_on_names) => {};
+    // Babelfish describes no query of a temporary table.
+    (serves_every_row) => {};
+    // On Babelfish a missing table takes the transaction with it.
+    (each_script_stands_or_falls_whole) => {};
+    (text_from_a_row_is_a_name_unless_it_is_raw) => {};
+    // A parameter has its column's type, wherever it stands.
+    (text_keeps_its_spelling) => {};
+    // No collation tells `a` from `a` and a blank.
+    (a_new_text_key_tells_all_texts_apart) => {};
+    ($test:ident) => {
+        #[tokio::test]
+        async fn sqlserver() {
+            $crate::tds::in_new_database(super::$test).await;
+        }
+    };
+}
+pub(crate) use shared_test;
+
 macro_rules! on_sql_server {
     ($($test:ident),* $(,)?) => {
         mod sqlserver {$(
@@ -57,7 +80,6 @@ macro_rules! on_sql_server {
         )*}
     };
 }
-pub(crate) use on_sql_server;
 
 on_sql_server!(
     batches_share_a_session_and_steps_do_not,
@@ -65,6 +87,7 @@ on_sql_server!(
     the_first_error_ends_a_batch,
     a_script_can_catch_its_own_error,
     a_procedure_cannot_let_the_rest_escape,
+    a_procedure_that_can_roll_back_and_commit_is_not_repeated,
     a_reading_step_keeps_nothing,
     values_are_read_and_loaded_exactly,
     a_value_that_would_change_is_refused,
@@ -142,14 +165,49 @@ async fn a_procedure_cannot_let_the_rest_escape(db: &Db) {
     assert_eq!(db.sql("SELECT n FROM t ORDER BY n").await, "1,4");
 }
 
+async fn a_procedure_that_can_roll_back_and_commit_is_not_repeated(db: &Db) {
+    db.sql(
+        "CREATE TABLE t (n int); CREATE PROC harmless AS INSERT t VALUES (0) -- It has no ROLLBACK or COMMIT.
+         ; CREATE PROC escapes AS BEGIN ROLLBACK BEGIN TRAN INSERT t VALUES (1) WHILE @@TRANCOUNT > 0 COMMIT END
+         ; CREATE PROC [Goes Through] AS EXEC dbo.escapes
+         ; CREATE PROC tidy AS BEGIN TRY BEGIN TRAN INSERT t VALUES (2) COMMIT END TRY BEGIN CATCH ROLLBACK END CATCH",
+    )
+    .await;
+    let made_up = "DECLARE @sql nvarchar(99) = 'esc' + 'apes' EXEC (@sql)";
+    for sql in ["EXEC escapes", "harmless; [Goes Through]", "EXEC sp_executesql N'EXEC escapes'", made_up] {
+        let attempt = Try::new();
+        assert_eq!(db.attempt(Transaction, &attempt, sql).await.expect_err(sql).effect, Effect::Partial, "{sql}");
+        assert!(matches!(db.settle(&attempt).await, Ok(Settlement::InDoubt(_))), "{sql}");
+        assert_eq!(db.sql("SELECT n FROM t; DELETE t").await, "1", "{sql}");
+    }
+    let (lost, done) = (Try::new(), Try::new());
+    drop(db.started(&lost, "EXEC harmless").await);
+    assert_eq!(db.settle(&lost).await, Ok(VOID));
+    db.started(&done, "harmless; tidy").await.commit("done").await.unwrap();
+    assert_eq!((db.settle(&done).await, &*db.sql("SELECT n FROM t ORDER BY n").await), (committed("done"), "0,2"));
+}
+
 async fn a_reading_step_keeps_nothing(db: &Db) {
-    db.sql("CREATE TABLE t (n int) INSERT t VALUES (1)\nGO\nCREATE PROC p AS BEGIN DELETE t COMMIT BEGIN TRAN END")
-        .await;
-    for (sql, is_refused) in
-        [("SELECT 1 DELETE t", true), ("EXEC p COMMIT COMMIT", true), ("EXEC ('DELETE t')", false), ("p", false)]
-    {
+    db.sql(
+        "CREATE TABLE t (n int) INSERT t VALUES (1); CREATE PROC writes AS DELETE t;
+         CREATE PROC commits AS BEGIN DELETE t COMMIT COMMIT BEGIN TRAN BEGIN TRAN END; CREATE PROC p AS EXEC commits",
+    )
+    .await;
+    let made_up = |sql| format!("DECLARE @sql nvarchar(99) = '{sql}' EXEC (@sql)");
+    for (sql, is_refused) in [
+        ("SELECT 1 DELETE t", true),
+        ("EXEC writes COMMIT COMMIT", true),
+        ("p", true),
+        ("EXEC ('DELETE t')", false),
+        ("writes", false),
+        (&made_up("DELETE t COMMIT BEGIN TRAN"), false),
+    ] {
         assert_eq!(db.step(Read, sql).await.is_err(), is_refused, "{sql}");
         assert_eq!(db.sql("SELECT n FROM t").await, "1", "{sql}");
+    }
+    // What cannot be read beforehand cannot be kept from committing, but it does not go unnoticed.
+    for sql in ["EXEC commits", "ROLLBACK BEGIN TRAN DELETE t COMMIT BEGIN TRAN BEGIN TRAN"] {
+        assert_eq!(db.step(Read, &made_up(sql)).await.expect_err(sql).effect, Effect::Partial, "{sql}");
     }
 }
 
@@ -267,7 +325,7 @@ async fn stopping_ends_the_batch_on_the_server(db: &Db) {
     let (attempt, bystander) = (Try::new(), db.started(&Try::new(), "SELECT 1").await);
     let mut work = db.started(&attempt, "UPDATE t SET n = 1").await;
     let stop = sleep(Duration::from_millis(200)).map(|()| attempt.stop.cancel());
-    let failure = tokio::join!(db.script(&mut work, ENDLESS, None), stop).0.unwrap_err();
+    let failure = tokio::join!(db.script(&mut work, ENDLESS_BATCH, None), stop).0.unwrap_err();
     assert_eq!((failure.kind, failure.effect), (FailureKind::Stopped, Effect::None));
     // This would wait for the stopped attempt's lock.
     db.step(Transaction, "UPDATE t SET n = n + 2").await.unwrap();

@@ -1,4 +1,4 @@
-# Throwaway PostgreSQL, MariaDB and RabbitMQ servers on free loopback ports. They end with the shell that sources this file.
+# Throwaway PostgreSQL, MariaDB, MinIO and RabbitMQ servers on free loopback ports. They end with the shell that sources this file.
 
 scratch=$(mktemp -d "${TMPDIR:-/tmp}/phaseline-tests.XXXXXX")
 chmod 777 "$scratch"
@@ -70,6 +70,28 @@ start_mariadb() {
   serve mariadb "$port" mariadbd "${settings[@]}" --port="$port" --bind-address=127.0.0.1 \
     --socket="$scratch/mariadb.sock" --max-connections=300
   export PHASELINE_TEST_MYSQL_URL=mysql://root@127.0.0.1:$port/mysql
+}
+
+install_minio() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/phaseline/minio
+  minio=$(command -v minio || echo "$prefix/bin/minio")
+  [ ! -x "$minio" ] || return 0
+  command -v micromamba >/dev/null || {
+    echo "minio is missing, and so is micromamba, which would fetch it: install either, or set PHASELINE_TEST_S3_URL" >&2
+    exit 1
+  }
+  micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge minio-server >/dev/null
+}
+
+start_minio() {
+  install_minio
+  # A folder is a bucket to it. It runs as this user, since no other may be able to reach the cache.
+  local port unprivileged=() keys='access_key_id=phaseline&secret_access_key=phaseline-secret'
+  port=$(free_port)
+  mkdir -p "$scratch/minio/tests"
+  serve minio "$port" env MINIO_ROOT_USER=phaseline MINIO_ROOT_PASSWORD=phaseline-secret MINIO_UPDATE=off \
+    MINIO_BROWSER=off "$minio" server --address "127.0.0.1:$port" --certs-dir minio-certs minio
+  export PHASELINE_TEST_S3_URL="s3://tests?endpoint=http://127.0.0.1:$port&allow_http=true&$keys"
 }
 
 rabbitmq_bin=${PHASELINE_TEST_RABBITMQ_BIN:-/usr/lib/rabbitmq/bin}

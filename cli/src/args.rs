@@ -233,9 +233,23 @@ pub struct Capacity {
     /// Steps at once
     #[arg(long, env = "PHASELINE_SLOTS", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub slots: u16,
-    /// Memory for the built-in engine, shared by the slots: 512MiB, 4GiB
-    #[arg(long, env = "PHASELINE_MEMORY_LIMIT", default_value = "1GiB", value_name = "SIZE", value_parser = size)]
-    pub memory_limit: usize,
+    /// Memory for the built-in engine, shared by the slots: 512MiB, 4GiB [default: half of the container's or machine's]
+    #[arg(long, env = "PHASELINE_MEMORY_LIMIT", value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+}
+
+impl Capacity {
+    /// The other half is for what the engine does not count: files being read and written, and drivers.
+    pub fn memory_limit(&self) -> usize {
+        self.memory_limit.unwrap_or_else(|| {
+            let total = sysinfo::System::new().ok().map(|mut system| {
+                system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+                system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+            });
+            // Nothing is known where /proc is hidden.
+            total.filter(|total| *total > 0).map_or(1 << 30, |total| usize::try_from(total / 2).unwrap_or(usize::MAX))
+        })
+    }
 }
 
 #[derive(Args)]
@@ -266,7 +280,7 @@ pub struct Cluster {
     /// RabbitMQ: amqp://USER:PASSWORD@HOST:5672/%2f
     #[arg(long, env = "PHASELINE_AMQP_URL", hide_env_values = true, value_name = "URL")]
     pub amqp_url: String,
-    /// The dataset store, which all coordinators and workers share: file:///PATH
+    /// The dataset store, which all coordinators and workers share: file:///PATH, or an s3, gs or az URL
     #[arg(long, env = "PHASELINE_DATA_URL", hide_env_values = true, value_name = "URL")]
     pub data_url: String,
     /// The token that workers use

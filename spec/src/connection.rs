@@ -1,9 +1,7 @@
 //! What a connection's URL tells the compiler.
 
-use serde::{Deserialize, Serialize};
-
 use crate::sql::Dialect;
-use crate::unsupported;
+use crate::{StorageKind, StorageUrl};
 
 /// Those that a URL can have.
 pub(crate) const DIALECTS: &[Dialect] = &[
@@ -17,17 +15,22 @@ pub(crate) const DIALECTS: &[Dialect] = &[
 ];
 
 /// The part of a connection's URL that shapes a plan. Holds no secret.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ConnectionInfo {
-    pub dialect: Dialect,
-    /// The URL says `transaction=none`.
-    pub autocommit: bool,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ConnectionInfo {
+    Database {
+        dialect: Dialect,
+        /// The URL says `transaction=none`.
+        autocommit: bool,
+    },
+    Storage,
 }
 
 impl ConnectionInfo {
     /// The error never repeats the URL, which may hold a password.
     pub fn from_url(url: &str) -> Result<Self, String> {
+        if StorageKind::of_url(url).is_some() {
+            return StorageUrl::parse(url).map(|_| Self::Storage);
+        }
         let (address, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let (scheme, rest) = address.split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
@@ -39,12 +42,9 @@ impl ConnectionInfo {
             "oracle" if rest.starts_with("//") => Dialect::Oracle,
             "mysql" | "mariadb" if rest.starts_with("//") => Dialect::Mysql,
             "sqlite" if !rest.trim_start_matches('/').is_empty() => Dialect::Sqlite,
-            known if unsupported::SCHEMES.contains(&known) => {
-                return Err(unsupported::message(format_args!("a `{known}` connection")));
-            }
             _ => {
-                return Err("a connection is a URL such as postgres://user@host/database, sqlite:relative.db \
-                            or sqlite:///absolute.db"
+                return Err("a connection is a URL such as postgres://user@host/database, sqlite:relative.db, \
+                            sqlite:///absolute.db or s3://bucket/prefix"
                     .to_owned());
             }
         };
@@ -53,6 +53,6 @@ impl ConnectionInfo {
             Some("none") => true,
             Some(_) => return Err("the `transaction` option of a connection's URL is `auto` or `none`".to_owned()),
         };
-        Ok(Self { dialect, autocommit })
+        Ok(Self::Database { dialect, autocommit })
     }
 }

@@ -4,8 +4,10 @@ mod connection;
 mod diagnostic;
 mod duration;
 mod job;
+mod pattern;
 pub mod plan;
 pub mod sql;
+mod storage;
 mod unsupported;
 mod yaml;
 
@@ -15,6 +17,8 @@ pub use connection::ConnectionInfo;
 pub use diagnostic::Diagnostic;
 pub use duration::parse_duration;
 pub use job::{compile, decode, outline};
+pub use pattern::Pattern;
+pub use storage::{Credentials, StorageKind, StorageUrl, within_root};
 
 /// A job file as a client holds it.
 #[derive(Debug, Clone, Copy)]
@@ -41,7 +45,7 @@ pub struct Outline {
     pub scripts: Vec<FileUse>,
     pub inputs: Vec<FileUse>,
     pub outputs: Vec<FileUse>,
-    /// Each `scripts_in`.
+    /// Each `scripts_in`, which may turn out to name a storage connection.
     pub script_folders: Vec<FileUse>,
     /// Some step has `connection_from`, so any connection may be used.
     pub connections_from_rows: bool,
@@ -51,6 +55,9 @@ pub struct Outline {
 #[derive(Debug, Clone)]
 pub struct FileUse {
     pub path: String,
+    /// For an input that is a [`Pattern`].
+    pub pattern: Option<String>,
+    pub allow_empty: bool,
     pub line: u32,
     pub column: u32,
 }

@@ -25,6 +25,7 @@ mod row_errors;
 mod row_targets;
 mod servers;
 mod step_values;
+mod storage;
 mod traces;
 
 /// Holds its step until the table `gate` has a row.

@@ -11,6 +11,7 @@ mod retention;
 mod settling;
 mod sqlite;
 mod stopping;
+mod storage;
 mod storm;
 mod tools;
 mod workers;

@@ -1,5 +1,6 @@
 //! Databases, job folders and Phaseline processes for tests. Each test has its own, and they go when it ends.
 
+mod bucket;
 mod cluster;
 mod command;
 mod database;
@@ -9,6 +10,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use bucket::Bucket;
 pub use cluster::Cluster;
 pub use command::{Folder, Output, Report};
 pub use database::{Database, Rows};

@@ -7,6 +7,7 @@ mod intake;
 mod operator;
 mod outcome;
 mod receipts;
+mod storage;
 mod task;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use phaseline_drivers::{Databases, Options};
 use phaseline_engine::Engine;
 use phaseline_proto::link::Link;
 use phaseline_queue::Queue;
+pub use storage::{dataset_store, folder_store, matching_files};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -41,6 +43,7 @@ pub struct Worker {
     settings: Settings,
     databases: Databases,
     engine: Engine,
+    places: storage::Places,
     exchange: exchange::Exchange,
     roster: heartbeat::Roster,
     pruning: receipts::Pruning,
@@ -54,6 +57,7 @@ impl Worker {
         Arc::new(Self {
             databases: Databases::new(options),
             engine: Engine::new(settings.memory_limit),
+            places: storage::Places::default(),
             exchange: exchange::Exchange::start(settings.coordinators.clone(), settings.name.clone()),
             roster: heartbeat::Roster::new(),
             pruning: receipts::Pruning::default(),

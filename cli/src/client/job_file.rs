@@ -10,7 +10,7 @@ use phaseline_coordinator::diagnostic;
 use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{Diagnostic, File, Job, Purpose, SubmitJobRequest};
 use phaseline_proto::{MAX_REQUEST_BYTES, refusal};
-use phaseline_spec::{Document, FileUse, Outline};
+use phaseline_spec::{Document, FileUse, Outline, Pattern, StorageKind};
 
 use walkdir::WalkDir;
 
@@ -21,7 +21,7 @@ use crate::problem::{Problem, Result};
 
 /// Files travel inside the request until they add up to this.
 const INLINE_BYTES: u64 = 1 << 20;
-const MOST_SCRIPT_FILES: usize = 10_000;
+const MOST_FILES_SENT: usize = 10_000;
 
 pub struct JobFile {
     /// Its folder, absolute.
@@ -50,11 +50,20 @@ impl JobFile {
             phaseline_spec::outline(document).map_err(|found| source.refusal(found.into_iter().map(diagnostic)))?;
         let folder = std::path::absolute(&args.file)?.parent().map(Path::to_owned).unwrap_or_default();
         let job = Self { folder, outline, source, params, purpose };
-        let files = job.outline.scripts.iter().chain(&job.outline.inputs).map(|file| (file, false));
-        let folders = job.outline.script_folders.iter().map(|folder| (folder, true));
-        let missing: Vec<_> =
-            files.chain(folders).filter_map(|(file, is_folder)| job.missing(file, is_folder)).collect();
+        let files = job.outline.scripts.iter().chain(&job.outline.inputs);
+        let missing: Vec<_> = files.filter_map(|file| job.missing_file(file)).collect();
         if missing.is_empty() { Ok(job) } else { Err(job.refusal(missing)) }
+    }
+
+    /// A pattern that matches nothing fails its step, since an earlier step may yet make its files.
+    fn missing_file(&self, file: &FileUse) -> Option<Diagnostic> {
+        if file.pattern.is_none() {
+            return self.missing(file, false);
+        }
+        match (self.purpose == Purpose::Validate).then(|| self.matches(file))? {
+            Ok(names) => (names.is_empty() && !file.allow_empty).then(|| self.unreadable(file, "no file matches")),
+            Err(error) => Some(self.unreadable(file, &error.to_string())),
+        }
     }
 
     fn missing(&self, file: &FileUse, is_folder: bool) -> Option<Diagnostic> {
@@ -70,13 +79,53 @@ impl JobFile {
             }
             _ => fs::File::open(&path).err()?.to_string(),
         };
-        Some(Diagnostic {
-            file: self.source.name.clone(),
-            line: file.line,
-            column: file.column,
-            message: format!("cannot read `{}`: {problem}", file.path),
-            hint: format!("paths start from the job file's folder, so this is {}", path.display()),
-        })
+        Some(self.unreadable(file, &problem))
+    }
+
+    fn unreadable(&self, file: &FileUse, problem: &str) -> Diagnostic {
+        let hint =
+            format!("paths start from the job file's folder, so this is {}", self.folder.join(&file.path).display());
+        self.fault(file, format!("cannot read `{}`: {problem}", file.path), hint)
+    }
+
+    fn fault(&self, file: &FileUse, message: String, hint: String) -> Diagnostic {
+        Diagnostic { file: self.source.name.clone(), line: file.line, column: file.column, message, hint }
+    }
+
+    /// The names of the files that an input stands for.
+    fn matches(&self, file: &FileUse) -> std::io::Result<Vec<String>> {
+        match &file.pattern {
+            Some(pattern) => phaseline_worker::matching_files(&self.folder, &Pattern::new(pattern)),
+            None => Ok(vec![file.path.clone()]),
+        }
+    }
+
+    /// The storage connections that a `scripts_in` may name.
+    pub fn possible_script_connections(&self) -> impl Iterator<Item = String> {
+        self.outline.script_folders.iter().map(|folder| first_part(&folder.path).to_owned())
+    }
+
+    /// Each `scripts_in` that is a folder here, and no storage connection. It must be exactly one of the two.
+    async fn script_folders(&self, client: &Client) -> Result<Vec<&FileUse>> {
+        let mut folders = Vec::new();
+        if self.outline.script_folders.is_empty() {
+            return Ok(folders);
+        }
+        let mut storages = client.connections().await?;
+        storages.retain(|connection| StorageKind::of_url(&connection.target).is_some());
+        for folder in &self.outline.script_folders {
+            match (self.missing(folder, true), storages.iter().any(|it| it.name == first_part(&folder.path))) {
+                (None, false) => folders.push(folder),
+                (Some(_), true) => {}
+                (Some(missing), false) => return Err(self.refusal([missing])),
+                (None, true) => {
+                    let message = format!("`{}` is both a folder and a storage connection", folder.path);
+                    let hint = format!("write ./{} for the folder, or rename one of the two", folder.path);
+                    return Err(self.refusal([self.fault(folder, message, hint)]));
+                }
+            }
+        }
+        Ok(folders)
     }
 
     pub fn refusal(&self, diagnostics: impl IntoIterator<Item = Diagnostic>) -> Problem {
@@ -94,8 +143,8 @@ impl JobFile {
         // A broken link is no script; a row that names it fails by itself.
         for entry in entries.flatten().filter(|entry| entry.file_type().is_file()) {
             anyhow::ensure!(
-                names.len() < MOST_SCRIPT_FILES,
-                "`scripts_in: {folder}` holds more than {MOST_SCRIPT_FILES} files, and all would be sent; name a smaller folder"
+                names.len() < MOST_FILES_SENT,
+                "`scripts_in: {folder}` holds more than {MOST_FILES_SENT} files, and all would be sent; name a smaller folder"
             );
             names.push(format!(
                 "{}/{}",
@@ -109,9 +158,17 @@ impl JobFile {
     /// `send_inputs` is false where the worker shares this process, and reads them in place.
     pub async fn submit(&self, client: &Client, send_inputs: bool, idempotency_key: String) -> Result<Job> {
         let mut names: Vec<_> = self.outline.scripts.iter().map(|script| script.path.clone()).collect();
+        let script_folders = self.script_folders(client).await?;
         if send_inputs && self.purpose != Purpose::Validate {
-            names.extend(self.outline.inputs.iter().map(|input| input.path.clone()));
-            for folder in &self.outline.script_folders {
+            for input in &self.outline.inputs {
+                let refuse = |problem: String| self.refusal([self.unreadable(input, &problem)]);
+                let matches = self.matches(input).map_err(|error| refuse(error.to_string()))?;
+                if matches.len() > MOST_FILES_SENT {
+                    return Err(refuse(format!("more than {MOST_FILES_SENT} files match, and all would be sent")));
+                }
+                names.extend(matches);
+            }
+            for folder in script_folders {
                 names.extend(self.files_under(&folder.path)?);
             }
         }
@@ -146,6 +203,10 @@ impl JobFile {
             refusal::from_status(&status).map_or_else(|| client.problem(&status), |found| self.refusal(found))
         })
     }
+}
+
+fn first_part(path: &str) -> &str {
+    path.split('/').next().unwrap_or_default()
 }
 
 impl Text {

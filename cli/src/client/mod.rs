@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use follow::OnInterrupt;
 use phaseline_proto::link::{Link, Peer, is_outage};
-use phaseline_proto::v1::{GetJobRequest, Job};
+use phaseline_proto::v1::{Connection, GetJobRequest, Job, ListConnectionsRequest};
 use tonic::{Code, Response, Status};
 
 use crate::args::{JobRef, Server};
@@ -88,6 +88,12 @@ impl Client {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         self.link.call(PATIENCE, call).await
+    }
+
+    pub async fn connections(&self) -> Result<Vec<Connection>> {
+        let listed =
+            self.call(async |peer| peer.connections().list_connections(ListConnectionsRequest {}).await).await?;
+        Ok(listed.connections)
     }
 
     pub async fn call<T, F>(&self, call: impl FnMut(Peer) -> F) -> Result<T>

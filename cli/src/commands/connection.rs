@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use phaseline_proto::v1::{AddConnectionRequest, Connection, ListConnectionsRequest};
+use phaseline_proto::v1::{AddConnectionRequest, Connection};
 
 use crate::args::{AddConnection, Server};
 use crate::client::Client;
@@ -18,20 +18,17 @@ pub async fn add(args: AddConnection) -> Result<Exit> {
 }
 
 pub async fn list(server: Server) -> Result<Exit> {
-    display::connections(&registered(&Client::remote(&server)?).await?);
+    display::connections(&Client::remote(&server)?.connections().await?);
     Ok(Exit::Succeeded)
 }
 
-pub async fn registered(client: &Client) -> Result<Vec<Connection>> {
-    let listed = client.call(async |peer| peer.connections().list_connections(ListConnectionsRequest {}).await).await?;
-    Ok(listed.connections)
-}
-
-/// A relative SQLite path starts from `folder`.
+/// The relative path of a SQLite database or a folder starts from `folder`.
 pub async fn register(client: &Client, name: &str, url: &str, folder: &Path) -> Result<Connection> {
-    let relative = url.trim().strip_prefix("sqlite:").filter(|path| !path.is_empty() && !path.starts_with(['/', ':']));
-    let url = match (relative, url::Url::from_directory_path(folder)) {
-        (Some(path), Ok(folder)) => format!("sqlite://{}{path}", folder.path()),
+    let is_relative = |(scheme, path): &(&str, &str)| {
+        matches!(*scheme, "sqlite" | "file") && !path.is_empty() && !path.starts_with(['/', ':'])
+    };
+    let url = match (url.trim().split_once(':').filter(is_relative), url::Url::from_directory_path(folder)) {
+        (Some((scheme, path)), Ok(folder)) => format!("{scheme}://{}{path}", folder.path()),
         _ => url.into(),
     };
     let request = AddConnectionRequest { name: name.into(), url };

@@ -6,7 +6,7 @@ use phaseline_proto::v1::{CancelJobRequest, ErrorKind, Job, RerunJobRequest, Sta
 
 use super::inspect::abandoned;
 use super::run::{Runner, given_connections};
-use super::{conclude, connection, mention_outputs, new_key};
+use super::{conclude, mention_outputs, new_key};
 use crate::args::{Cancel, Rerun};
 use crate::client::{Client, Found, OnInterrupt};
 use crate::display;
@@ -66,7 +66,7 @@ async fn rerun_here(home: &Home, mut job: Job, args: &Rerun) -> Result<Exit> {
     let json = args.report.json;
     let local = Local { pool: job.pool.clone(), folder: String::new(), env: Default::default() };
     let mut runner = Runner::start(home, local, &args.local).await?;
-    let used: Vec<_> = connection::registered(runner.client()).await?.into_iter().map(|used| used.name).collect();
+    let used: Vec<_> = runner.client().connections().await?.into_iter().map(|used| used.name).collect();
     runner.register(&given_connections(&args.local, &used, false)?).await?;
     if !job.state().has_ended() {
         // Its process died. What was running is settled and goes on as on a cluster, where its retries allow.

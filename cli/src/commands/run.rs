@@ -6,6 +6,8 @@ use anyhow::Context;
 use phaseline_coordinator::{Local, Role, diagnostic};
 use phaseline_proto::v1::{Job, Purpose};
 
+use phaseline_spec::StorageKind;
+
 use super::{conclude, connection, new_key};
 use crate::args;
 use crate::client::job_file::JobFile;
@@ -34,6 +36,17 @@ pub async fn run_here(job: &args::JobFile, purpose: Purpose, args: &args::Local,
         );
         wanted.sort();
         wanted.dedup();
+    }
+    for name in file.possible_script_connections() {
+        let flag = args.connections.iter().find_map(|flag| flag.strip_prefix(&name)?.strip_prefix('='));
+        let url = flag.or(env.get(&variable(&name)).map(String::as_str));
+        // A URL that cannot be worked out may be the one that is meant.
+        let is_storage = match (url, outline.connections.get(&name)) {
+            (Some(url), _) => StorageKind::of_url(url).is_some(),
+            (None, Some(Ok(url))) => StorageKind::of_url(url).is_some(),
+            (None, own) => own.is_some() && !file.folder.join(&name).is_dir(),
+        };
+        wanted.extend((is_storage && !wanted.contains(&name)).then_some(name));
     }
     let given = given_connections(args, &wanted, outline.connections_from_rows)?;
     let mut own = Vec::new();
@@ -70,11 +83,13 @@ pub fn given_connections(args: &args::Local, used: &[String], any: bool) -> Resu
     }
     given.retain(|name, _| any || used.contains(name));
     for name in without_flag {
-        let variable =
-            format!("{CONNECTION_VARIABLE}{}", name.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"));
-        given.extend(std::env::var(variable).ok().filter(|url| !url.is_empty()).map(|url| (name.clone(), url)));
+        given.extend(std::env::var(variable(name)).ok().filter(|url| !url.is_empty()).map(|url| (name.clone(), url)));
     }
     Ok(given)
+}
+
+fn variable(connection: &str) -> String {
+    format!("{CONNECTION_VARIABLE}{}", connection.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"))
 }
 
 /// Runs the jobs of one pool, and keeps other processes from doing so.

@@ -8,10 +8,10 @@ use object_store::ObjectStore;
 use phaseline_coordinator::{Coordinator, Database, Role, SecretKey};
 use phaseline_proto::link::Link;
 use phaseline_queue::Queue;
-use phaseline_worker::Worker;
+use phaseline_worker::{Worker, folder_store};
 use tokio::task::JoinHandle;
 
-use super::{folder_store, host_and_process};
+use super::host_and_process;
 use crate::args::{Capacity, Keeping};
 use crate::client::Client;
 use crate::home::Home;
@@ -35,7 +35,7 @@ pub struct EmbeddedWorker(Arc<Worker>, JoinHandle<Result<(), String>>);
 impl Embedded {
     pub async fn start(home: &Home, role: Role, keeping: &Keeping, admin_token: Option<String>) -> Result<Self> {
         let own_pool = role.local().map(|local| local.pool.clone());
-        let (queue, data) = (Queue::in_process(), folder_store(&home.data()?)?);
+        let (queue, data) = (Queue::in_process(), folder_store(&home.data()?).map_err(anyhow::Error::msg)?);
         let (admin_token, worker_token) =
             (admin_token.unwrap_or_else(SecretKey::generate_hex), SecretKey::generate_hex());
         let coordinator = Coordinator::start(phaseline_coordinator::Settings {
@@ -84,7 +84,7 @@ impl Embedded {
             data: self.data.clone(),
             pool: self.own_pool.clone().unwrap_or_else(|| "default".into()),
             slots: capacity.slots,
-            memory_limit: capacity.memory_limit,
+            memory_limit: capacity.memory_limit(),
             heartbeat: HEARTBEAT,
             local_files: self.own_pool.is_some(),
         });

@@ -6,12 +6,11 @@ pub mod embedded;
 mod health;
 pub mod worker;
 
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use object_store::ObjectStore;
-use object_store::local::LocalFileSystem;
+
 use phaseline_queue::Queue;
 
 use crate::args::Cluster;
@@ -22,19 +21,8 @@ impl Cluster {
     }
 
     fn data(&self) -> Result<Arc<dyn ObjectStore>> {
-        let url = url::Url::parse(&self.data_url).ok().filter(|url| url.scheme() == "file");
-        let folder = url.and_then(|url| url.to_file_path().ok());
-        let folder = folder
-            .context("PHASELINE_DATA_URL must be file:///PATH, a folder that all coordinators and workers share")?;
-        std::fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot create the dataset store {}", folder.display()))?;
-        folder_store(&folder)
+        phaseline_worker::dataset_store(&self.data_url).map_err(|problem| anyhow!("PHASELINE_DATA_URL: {problem}"))
     }
-}
-
-/// Synced, since a receipt may point at a dataset.
-fn folder_store(folder: &Path) -> Result<Arc<dyn ObjectStore>> {
-    Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true)))
 }
 
 fn checked_token(variable: &str, token: &str) -> Result<String> {

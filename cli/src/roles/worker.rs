@@ -23,7 +23,7 @@ pub async fn serve(args: args::Worker) -> Result<Exit> {
         data: args.cluster.data()?,
         pool: args.pool.clone(),
         slots: args.capacity.slots,
-        memory_limit: args.capacity.memory_limit,
+        memory_limit: args.capacity.memory_limit(),
         heartbeat: HEARTBEAT,
         local_files: false,
     });

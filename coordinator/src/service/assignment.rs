@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::Service;
 use super::report::purpose;
-use super::submit::{name_within, secrets_place};
+use super::submit::{name_within, secrets_place, wanted_files};
 use crate::connections::Registered;
 use crate::record::{Files, Record};
 
@@ -44,8 +44,8 @@ impl Service {
                     secrets: self.secrets(record, &planned.action).map_err(Status::internal)?,
                     inputs: inputs.collect(),
                     dataset_path: self.0.paths.datasets(record, job.status.reruns).join(token).into(),
-                    file: self.file(record, &planned.action, token),
-                    stored_scripts: self.stored_scripts(record, &planned.action),
+                    file: self.file(record, &planned.action, token, registered),
+                    sent_files: self.sent_files(record, &planned.action),
                 };
                 Task::Run(Run { operators: vec![operator] })
             }
@@ -78,32 +78,28 @@ impl Service {
         Ok(secrets)
     }
 
-    fn stored_scripts(&self, record: &Record, action: &Action) -> BTreeMap<String, String> {
-        let (Action::PerRow(PerRow { work: RowWork::Files(files), .. }), Files::Uploaded(uploads)) =
-            (action, &record.submission.files)
-        else {
-            return BTreeMap::new();
+    fn sent_files(&self, record: &Record, action: &Action) -> BTreeMap<String, String> {
+        let Files::Uploaded(uploads) = &record.submission.files else { return BTreeMap::new() };
+        let stored = |path: String| {
+            let upload = self.0.paths.upload(&record.project, uploads.get(&path)?).into();
+            match action {
+                Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => {
+                    Some((name_within(&files.folder, &path)?.into(), upload))
+                }
+                _ => Some((path, upload)),
+            }
         };
-        let stored = |(path, id): (&String, &String)| {
-            Some((name_within(&files.folder, path)?.into(), self.0.paths.upload(&record.project, id).into()))
-        };
-        uploads.iter().filter_map(stored).collect()
+        wanted_files(action, uploads.keys()).into_iter().filter_map(stored).collect()
     }
 
-    fn file(&self, record: &Record, action: &Action, token: &str) -> Option<File> {
-        let (path, is_input) = match action {
-            Action::ReadFile(file) => (&file.path, true),
-            Action::WriteFile(file) => (&file.path, false),
-            Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => (&files.folder, true),
-            _ => return None,
-        };
-        let paths = &self.0.paths;
-        Some(match &record.submission.files {
-            Files::Local(folder) => File::LocalFile(std::path::Path::new(folder).join(path).to_string_lossy().into()),
-            Files::Uploaded(uploads) if is_input => {
-                File::StoredFile(paths.upload(&record.project, uploads.get(path)?).into())
-            }
-            Files::Uploaded(_) => File::StoredFile(paths.output(record, token).into()),
-        })
+    fn file(&self, record: &Record, action: &Action, token: &str, registered: &Registered) -> Option<File> {
+        if let Some(name) = action.storage() {
+            return Some(File::StorageUrl(registered.urls.get(name).cloned().unwrap_or_default()));
+        }
+        match (&record.submission.files, action) {
+            (Files::Local(folder), _) => Some(File::LocalFolder(folder.clone())),
+            (_, Action::WriteFile(_)) => Some(File::StoredFile(self.0.paths.output(record, token).into())),
+            _ => None,
+        }
     }
 }

@@ -13,6 +13,8 @@ use crate::janitor::UPLOAD_LIFE;
 use crate::paths::{new_id, time_of};
 
 const LARGEST_UPLOAD: u64 = 16 << 30;
+/// How much of a download is asked of the store at once.
+const RANGE_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
 
 impl Service {
@@ -81,11 +83,15 @@ impl Service {
     pub(super) async fn download(&self, stored: &str) -> Result<BoxStream<'static, Result<Chunk, Status>>, Status> {
         let (data, path) = (self.0.settings.data.clone(), Path::from(stored));
         let size = data.head(&path).await.map_err(data_failed)?.size;
-        let chunks = stream::iter((0..size).step_by(CHUNK_BYTES)).then(move |start| {
+        let ranges = stream::iter((0..size).step_by(RANGE_BYTES)).then(move |start| {
             let (data, path) = (data.clone(), path.clone());
-            async move { data.get_range(&path, start..size.min(start + CHUNK_BYTES as u64)).await }
+            async move { data.get_range(&path, start..size.min(start + RANGE_BYTES as u64)).await }
         });
-        let chunks = chunks.map_ok(|data| Chunk { data, last: false }).map_err(data_failed);
+        let chunks = ranges.map_err(data_failed).map_ok(|range| {
+            let chunks = range.chunks(CHUNK_BYTES).map(|part| Ok(Chunk { data: range.slice_ref(part), last: false }));
+            stream::iter(chunks.collect::<Vec<_>>())
+        });
+        let chunks = chunks.try_flatten();
         Ok(chunks.chain(stream::iter([Ok(Chunk { last: true, ..Chunk::default() })])).boxed())
     }
 }

@@ -7,7 +7,7 @@ use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{self, Diagnostic, SubmitJobRequest};
 use phaseline_proto::{refusal, trace};
 use phaseline_spec::plan::{Action, PerRow, Plan, Purpose, RowWork};
-use phaseline_spec::{Compiled, Document, Surroundings};
+use phaseline_spec::{Compiled, Document, Pattern, Surroundings};
 use tonic::Status;
 
 use super::report::report;
@@ -158,14 +158,8 @@ impl Service {
     ) -> Result<BTreeMap<String, String>, Status> {
         let mut uploads = BTreeMap::new();
         for step in &plan.steps {
-            let paths = match &step.action {
-                Action::ReadFile(file) => vec![file.path.clone()],
-                Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => {
-                    request.files.keys().filter(|path| name_within(&files.folder, path).is_some()).cloned().collect()
-                }
-                _ => continue,
-            };
-            for path in paths {
+            let sent = request.files.keys().chain(uploads.keys());
+            for path in wanted_files(&step.action, sent) {
                 let id = match request.files.remove(&path).and_then(|file| file.source) {
                     Some(Source::Content(content)) => self.store_upload(project, content).await?,
                     Some(Source::UploadId(id)) => self.find_upload(project, &id, &path).await.map(|_| id)?,
@@ -183,6 +177,22 @@ impl Service {
             }
         }
         Ok(uploads)
+    }
+}
+
+/// The paths of the client's files that `action` reads, given those that were `sent`.
+pub(super) fn wanted_files<'a>(action: &Action, sent: impl Iterator<Item = &'a String>) -> Vec<String> {
+    match action {
+        _ if action.storage().is_some() => Vec::new(),
+        Action::ReadFile(read) => {
+            let Some(pattern) = read.pattern.as_deref().map(Pattern::new) else { return vec![read.path.clone()] };
+            let names = sent.filter_map(|path| path.strip_prefix(pattern.folder())).map(Into::into).collect();
+            pattern.select(names).iter().map(|name| [pattern.folder(), name].concat()).collect()
+        }
+        Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => {
+            sent.filter(|path| name_within(&files.folder, path).is_some()).cloned().collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -9,7 +9,6 @@ use super::step::Draft;
 use super::{Reader, table_name};
 use crate::diagnostic::Fault;
 use crate::plan::{Action, Convert, Phase, ReadTable, ScriptFiles, TableName, WriteTable};
-use crate::unsupported;
 
 pub enum Work<'n> {
     Ready(Action),
@@ -35,11 +34,16 @@ impl Reader<'_> {
         let phase = draft.phase;
         draft.role.takes_rows = phase == Phase::Publish || kind == Kind::Schema;
         (draft.role.is_check, draft.role.passes_on) = (kind == Kind::Check, kind == Kind::Check);
+        if phase == Phase::Ingest || kind == Kind::File {
+            draft.conversion = self.conversion(fields, draft);
+        }
         let action = match kind {
             Kind::Sql | Kind::Scripts | Kind::Check if !is_on_database(fields, phase) => {
                 return self.source(fields).filter(|_| fields.sound).map(|source| Work::Script(source, Runner::Engine));
             }
-            Kind::Sql | Kind::Scripts if self.is_per_row(fields)? => return self.per_row_work(kind, fields, draft),
+            Kind::Sql | Kind::Scripts if phase != Phase::Ingest && self.is_per_row(fields)? => {
+                return self.per_row_work(kind, fields, draft);
+            }
             Kind::Sql | Kind::Scripts | Kind::Check => {
                 let connection = self.require_connection(fields, draft);
                 let options = self.sql_options(fields, phase);
@@ -62,16 +66,15 @@ impl Reader<'_> {
                 }
                 Action::ReadTable(ReadTable { connection: connection?, table: table? })
             }
-            Kind::File => {
-                if let Some(field) = fields.get("connection") {
-                    let fault = Fault::new(field.key_at, unsupported::message("a `file` with a `connection`"));
-                    self.faults.add(fault.hint("without `connection`, the path is relative to the job file"));
-                }
-                draft.file = self.path(fields.get("file")?);
-                self.file_action(fields, draft.file.as_ref()?, phase)?
-            }
+            Kind::File => self.file_action(fields, draft)?,
         };
         Some(Work::Ready(action))
+    }
+
+    fn conversion(&mut self, fields: &Fields<'_>, draft: &mut Draft<'_>) -> Option<Convert> {
+        let columns = fields.get("schema").map_or(Some(Vec::new()), |field| self.schema(field));
+        let conversion = Convert { row_errors: self.row_errors(fields, draft)?, columns: columns? };
+        Some(conversion).filter(|conversion| *conversion != Convert::default())
     }
 
     pub(super) fn require_connection(&mut self, fields: &Fields<'_>, draft: &mut Draft<'_>) -> Option<String> {

@@ -29,19 +29,30 @@ impl Reader<'_> {
         Some(Located { text, at: field.node.at })
     }
 
-    pub(super) fn connection_info(
+    /// `for_files` is `None` where a fault hides what the step does.
+    pub(super) fn check_connection(
         &mut self,
         name: &Located,
         surroundings: &Surroundings<'_>,
-    ) -> Option<ConnectionInfo> {
-        let found = surroundings.connections.get(&name.text).copied();
-        if found.is_none() && !self.faults.is_full() {
-            let known = surroundings.connections.keys().map(String::as_str);
-            let fault = Fault::new(name.at, format!("there is no connection {}", shown(&name.text)));
-            let remedy = surroundings.missing_connection_hint.replace("{name}", &name.text);
-            self.faults.add(fault.suggest(&name.text, "known connections", known).and(remedy));
-        }
-        found
+        for_files: Option<bool>,
+    ) -> Option<()> {
+        let fault = |flaw| Fault::new(name.at, format!("the connection {} {flaw}", shown(&name.text)));
+        let fault = match (surroundings.connections.get(&name.text), for_files) {
+            (Some(ConnectionInfo::Storage), Some(false)) => {
+                fault("holds files, and is no database").hint("SQL and `table` need a database; use it with `file`")
+            }
+            (Some(ConnectionInfo::Database { .. }), Some(true)) => fault("is a database, and holds no files")
+                .hint("name an s3, gs, az or file connection, or none for a path relative to the job file"),
+            (Some(_), _) => return Some(()),
+            (None, _) if self.faults.is_full() => return None,
+            (None, _) => {
+                let known = surroundings.connections.keys().map(String::as_str);
+                let fault = Fault::new(name.at, format!("there is no connection {}", shown(&name.text)));
+                let remedy = surroundings.missing_connection_hint.replace("{name}", &name.text);
+                fault.suggest(&name.text, "known connections", known).and(remedy)
+            }
+        };
+        self.faults.refuse(fault)
     }
 
     pub(super) fn refuse_connections(&mut self, field: Field<'_>) {
@@ -76,6 +87,10 @@ impl Reader<'_> {
         let mut url = String::new();
         for (part, escape) in url_parts(template) {
             url += &sql::expand(part, self.scope(), escape).map_err(|(_, message)| message)?.text;
+        }
+        // The client makes a relative folder absolute.
+        if url.strip_prefix("file:").is_some_and(|path| !path.starts_with('/')) {
+            return Ok(url);
         }
         ConnectionInfo::from_url(&url).map(|_| url)
     }
@@ -116,7 +131,7 @@ fn is_name(text: &str) -> bool {
 fn url_parts(template: &str) -> Vec<(&str, Escape)> {
     let (address, query) = template.split_at(template.find('?').unwrap_or(template.len()));
     let start = address.find("://").map_or(0, |scheme| scheme + 3);
-    let has_user = start > 0 && !address.starts_with("sqlite:");
+    let has_user = start > 0 && !address.starts_with("sqlite:") && !address.starts_with("file:");
     let end = address.rfind('@').filter(|&end| has_user && end > start).unwrap_or(start);
     let mut parts: Vec<(&str, Escape)> =
         vec![(&address[..start], verbatim), (&address[start..end], encode), (&address[end..], verbatim)];

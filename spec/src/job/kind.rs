@@ -4,7 +4,6 @@ use super::Reader;
 use super::fields::Fields;
 use crate::diagnostic::Fault;
 use crate::plan::Phase;
-use crate::unsupported;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -30,6 +29,10 @@ struct Shape {
 impl Shape {
     fn runs_scripts(self) -> bool {
         matches!(self.kind, Kind::Sql | Kind::Scripts) && self.on_database
+    }
+
+    fn reads_file(self) -> bool {
+        self.kind == Kind::File && self.phase == Phase::Ingest
     }
 
     fn writes_table(self) -> bool {
@@ -62,7 +65,7 @@ const GROUPS: &[KeyGroup] = &[
     KeyGroup {
         keys: &["connection"],
         fits: |step| !matches!(step.kind, Kind::Rows | Kind::Schema),
-        place: "a step with SQL or a `table`",
+        place: "a step with SQL, a `table` or a `file`",
     },
     KeyGroup {
         keys: &["sql", "sql_file"],
@@ -94,24 +97,35 @@ const GROUPS: &[KeyGroup] = &[
     },
     KeyGroup {
         keys: &["on_row_error", "max_row_errors"],
-        fits: |step| step.kind == Kind::Schema || step.may_run_per_row() || step.writes_table(),
-        place: "a publish to a `table`, a `schema` transform, or a step with `for_each_row` and a `connection`",
+        fits: |step| {
+            step.kind == Kind::Schema || step.may_run_per_row() || matches!(step.phase, Phase::Ingest | Phase::Publish)
+        },
+        place: "an ingest, a publish, a `schema` transform, or a step with `for_each_row` and a `connection`",
     },
     KeyGroup { keys: &["check"], fits: |step| step.kind == Kind::Check, place: "a transform" },
-    KeyGroup { keys: &["schema"], fits: |step| step.kind == Kind::Schema, place: "a transform" },
     KeyGroup {
-        keys: &["file", "format", "delimiter"],
+        keys: &["schema"],
+        fits: |step| step.kind == Kind::Schema || step.phase == Phase::Ingest,
+        place: "an ingest or a transform",
+    },
+    KeyGroup {
+        keys: &["file", "format", "delimiter", "header", "encoding", "sheet", "decimal_separator"],
         fits: |step| step.kind == Kind::File,
         place: "an ingest or publish of a `file`",
     },
     KeyGroup {
-        keys: &["header", "columns", "null_values"],
-        fits: |step| step.kind == Kind::File && step.phase == Phase::Ingest,
+        keys: &["columns", "null_values", "skip_rows", "skip_footer", "date_format", "thousands_separator"],
+        fits: Shape::reads_file,
         place: "an ingest of a `file`",
     },
     KeyGroup { keys: &["table"], fits: |step| step.kind == Kind::Table, place: "an ingest or a publish" },
     KeyGroup {
-        keys: &["mode", "allow_empty", "quote_names", "where", "key", "on_duplicate", "add_columns"],
+        keys: &["allow_empty"],
+        fits: |step| step.reads_file() || step.writes_table(),
+        place: "an ingest of a `file`, or a publish to a `table`",
+    },
+    KeyGroup {
+        keys: &["mode", "quote_names", "where", "key", "on_duplicate", "add_columns"],
         fits: Shape::writes_table,
         place: "a publish to a `table`",
     },
@@ -169,14 +183,7 @@ impl Reader<'_> {
             let group = GROUPS.iter().find(|group| group.keys.contains(&field.name));
             let Some(group) = group.filter(|group| !shapes.clone().any(group.fits)) else { return true };
             let misplaced = format!("`{}` does not apply to this {} step", field.name, phase.name());
-            self.faults.add(match phase {
-                Phase::Ingest | Phase::Publish if unsupported::INGEST_AND_PUBLISH_KEYS.contains(&field.name) => {
-                    let what = format!("`{}` in this {} step", field.name, phase.name());
-                    Fault::new(field.key_at, unsupported::message(what))
-                        .hint("a transform with `schema` converts columns, and takes `on_row_error`")
-                }
-                _ => Fault::new(field.key_at, misplaced).hint(format!("it belongs on {}", group.place)),
-            });
+            self.faults.add(Fault::new(field.key_at, misplaced).hint(format!("it belongs on {}", group.place)));
             fields.sound = false;
             false
         });

@@ -4,6 +4,7 @@ mod action;
 mod connections;
 mod datasets;
 mod fields;
+mod file_options;
 mod files;
 mod kind;
 mod order;
@@ -29,7 +30,7 @@ use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 
 use crate::diagnostic::{Fault, Faults, shown};
-use crate::plan::{PLAN_VERSION, Phase, Plan, Purpose, RowConnection};
+use crate::plan::{Action, PLAN_VERSION, Phase, Plan, Purpose, RowConnection};
 use crate::sql::{Parameter, Scope};
 use crate::yaml::{self, Mark, Node, Tree};
 use crate::{Compiled, Diagnostic, Document, FileUse, Outline, Surroundings, unsupported};
@@ -70,6 +71,10 @@ pub fn outline(document: Document<'_>) -> Result<Outline, Vec<Diagnostic>> {
             if let Work::Script(_, Runner::PerRow(options)) | Work::Files(_, options) = &draft.work {
                 outline.connections_from_rows |= matches!(options.connection, RowConnection::FromColumn(_));
             }
+            let (pattern, allow_empty) = match &draft.work {
+                Work::Ready(Action::ReadFile(read)) => (read.pattern.clone(), read.allow_empty),
+                _ => (None, false),
+            };
             let (files, path) = match (draft.work, draft.file) {
                 (Work::Script(Source { text: Text::File(path), .. }, _), _) => (&mut outline.scripts, path),
                 (Work::Files(..), Some(path)) => (&mut outline.script_folders, path),
@@ -77,7 +82,7 @@ pub fn outline(document: Document<'_>) -> Result<Outline, Vec<Diagnostic>> {
                 (_, Some(path)) => (&mut outline.outputs, path),
                 (_, None) => continue,
             };
-            files.push(FileUse { path: path.text, line: path.at.line, column: path.at.column });
+            files.push(FileUse { path: path.text, pattern, allow_empty, line: path.at.line, column: path.at.column });
         }
         outline.used_connections.extend(connections);
         outline

@@ -145,7 +145,7 @@ fn target<'d>(draft: &'d Draft<'_>) -> Option<(Option<&'d str>, Vec<String>)> {
                     parts.push(part.to_owned());
                 }
             }
-            Some((None, parts))
+            Some((write.connection.as_deref(), parts))
         }
         _ => None,
     }

@@ -12,7 +12,7 @@ use super::{Located, Reader};
 use crate::diagnostic::{Fault, shown};
 use crate::plan::{Access, OnRowError, PerRow, Phase, RowConnection, RowErrors, RowWork, ScriptFiles};
 use crate::sql::{Dialect, LateScope, Script};
-use crate::unsupported;
+use crate::{ConnectionInfo, within_root};
 
 const ON_ROW_ERROR: &[(&str, OnRowError)] = &[
     ("fail", OnRowError::Fail),
@@ -68,7 +68,17 @@ impl Reader<'_> {
         let tokens = self.flag(fields, "tokens", true);
         draft.file = self.script_folder(fields);
         let (column, folder) = (column?.text, draft.file.as_ref()?.text.clone());
-        Some(Work::Files(ScriptFiles { column, folder, tokens, scope: LateScope::of(self.scope()) }, options?))
+        let (first, rest) = folder.split_once('/').unwrap_or((&folder, ""));
+        let is_storage = self.surroundings.and_then(|it| it.connections.get(first)) == Some(&ConnectionInfo::Storage);
+        if is_storage && within_root(rest).is_none() {
+            let outside = format!("{} is outside the connection's root", shown(&folder));
+            return self.faults.refuse(Fault::new(draft.file.as_ref()?.at, outside));
+        }
+        let connection = is_storage.then(|| first.to_owned());
+        Some(Work::Files(
+            ScriptFiles { column, folder, connection, tokens, scope: LateScope::of(self.scope()) },
+            options?,
+        ))
     }
 
     fn script_folder(&mut self, fields: &Fields<'_>) -> Option<Located> {
@@ -78,8 +88,8 @@ impl Reader<'_> {
         };
         let folder = self.path(field)?;
         if folder.text.contains("://") {
-            let fault = Fault::new(folder.at, unsupported::message("a URL as `scripts_in`"));
-            return self.faults.refuse(fault.hint("name a folder, relative to the job file"));
+            let fault = Fault::new(folder.at, "`scripts_in` takes no URL");
+            return self.faults.refuse(fault.hint("name a folder relative to the job file, or a storage connection"));
         }
         Some(folder)
     }

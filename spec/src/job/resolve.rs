@@ -17,9 +17,9 @@ impl Reader<'_> {
         let resolved = match draft.connection.as_ref().map(|name| known(&name.text)) {
             _ if self.surroundings.is_none() && !matches!(draft.work, Work::Script(_, Runner::Engine)) => None,
             None => self.action(draft, DIALECTS, false),
-            Some(Some(&ConnectionInfo { dialect, autocommit })) => self.action(draft, &[dialect], autocommit),
+            Some(Some(&ConnectionInfo::Database { dialect, autocommit })) => self.action(draft, &[dialect], autocommit),
             // The missing connection is a fault only if the step will run, which its script helps to decide.
-            Some(None) => self.quietly(|reader| reader.action(draft, DIALECTS, false)),
+            Some(None | Some(ConnectionInfo::Storage)) => self.quietly(|reader| reader.action(draft, DIALECTS, false)),
         };
         if let Some((action, warning)) = resolved {
             draft.work = Work::Ready(if draft.role.is_check { Action::Check(Box::new(action)) } else { action });

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::fields::{Field, Fields};
 use super::{Located, Reader, values};
-use crate::diagnostic::{Fault, listed, nearest, shown};
-use crate::{parse_duration, sql, unsupported};
+use crate::diagnostic::{Fault, listed, nearest};
+use crate::{parse_duration, sql};
 
 const LONGEST_SETTING: usize = 4096;
 
@@ -114,13 +114,9 @@ impl Reader<'_> {
             return Some(choice);
         }
         let words = choices.iter().map(|&(word, _)| word);
-        let mut reserved = unsupported::VALUES.iter().filter(|(key, _)| *key == field.name).flat_map(|(_, all)| *all);
-        let fault = if reserved.any(|word| is_it(word)) {
-            Fault::new(field.node.at, unsupported::message(shown(&format!("{}: {text}", field.name))))
-        } else {
-            let fault = field.wants(format_args!("one of {}", listed(words.clone())), &text);
-            nearest(&text, words).into_iter().fold(fault, |fault, word| fault.hint(format!("did you mean `{word}`?")))
-        };
+        let fault = field.wants(format_args!("one of {}", listed(words.clone())), &text);
+        let fault =
+            nearest(&text, words).into_iter().fold(fault, |it, word| it.hint(format!("did you mean `{word}`?")));
         self.faults.refuse(fault)
     }
 

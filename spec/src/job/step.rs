@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::action::Work;
 use super::fields::{Field, Fields};
 use super::{Located, Reader, kind};
+use crate::Surroundings;
 use crate::diagnostic::Fault;
-use crate::plan::{Action, DatasetRef, Execution, Phase, Policy, RetryOn, Rows, Step, When};
+use crate::plan::{Action, Convert, DatasetRef, Execution, Phase, Policy, RetryOn, Rows, Step, When};
 use crate::yaml::{Mark, Node, Value};
-use crate::{Surroundings, unsupported};
 
 const MOST_STEPS: usize = 10_000;
 const MOST_RETRIES: u32 = 1000;
@@ -35,9 +35,10 @@ pub struct Draft<'n> {
     pub needs: Vec<Located>,
     pub named_input: Option<Located>,
     pub connection: Option<Located>,
-    /// The file that it ingests or publishes, or its `scripts_in`.
+    /// The local file that it ingests or publishes, or its `scripts_in`.
     pub file: Option<Located>,
     pub work: Work<'n>,
+    pub conversion: Option<Convert>,
     pub role: Role,
     pub links: Links,
     /// For the job's report, if the step runs.
@@ -73,6 +74,7 @@ impl Draft<'_> {
         self.policy.execution = Execution::Disabled;
         (self.links.input, self.warning) = (None, None);
         self.links.reads.clear();
+        self.conversion = None;
     }
 
     pub fn has_dataset(&self) -> bool {
@@ -112,7 +114,7 @@ impl Reader<'_> {
     }
 
     fn step_fields<'n>(&mut self, node: &'n Node, keys: &[&'static str]) -> Fields<'n> {
-        self.fields(node, keys, unsupported::STEP_KEYS).unwrap_or_else(|| {
+        self.fields(node, keys, &[]).unwrap_or_else(|| {
             let fault = Fault::new(node.at, format!("a step is a map, not {}", node.shape()));
             self.faults.add(fault.hint("write it like `- {connection: dw, sql: \"SELECT 1\"}`"));
             Fields { at: node.at, known: Vec::new(), sound: false }
@@ -138,6 +140,7 @@ impl Reader<'_> {
             connection: None,
             file: None,
             work: Work::Unknown,
+            conversion: None,
             role: Role::default(),
             links: Links::default(),
             warning: None,
@@ -197,7 +200,8 @@ impl Reader<'_> {
     pub(super) fn finish_step(&mut self, draft: Draft<'_>, surroundings: &Surroundings<'_>) -> Option<Step> {
         let action = if draft.is_enabled() {
             if let Some(name) = &draft.connection {
-                self.connection_info(name, surroundings)?;
+                let for_files = matches!(&draft.work, Work::Ready(Action::ReadFile(_) | Action::WriteFile(_)));
+                self.check_connection(name, surroundings, (!matches!(draft.work, Work::Unknown)).then_some(for_files))?;
             }
             let Work::Ready(action) = draft.work else { return None };
             action
@@ -205,6 +209,7 @@ impl Reader<'_> {
             Action::Rows(Rows { columns: Vec::new() })
         };
         let Links { after, input, reads } = draft.links;
-        Some(Step { name: draft.name.text, phase: draft.phase, after, input, reads, policy: draft.policy, action })
+        let Draft { name, phase, policy, conversion, .. } = draft;
+        Some(Step { name: name.text, phase, after, input, reads, policy, action, conversion })
     }
 }

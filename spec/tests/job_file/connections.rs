@@ -60,7 +60,8 @@ fn a_url_that_cannot_be_worked_out_is_left_to_the_caller() {
     let job = "connections:\n  a: postgres://u:${env.UNSET}@h\n  b: az://u:hunter2@h\ningest: [{file: a.csv}]";
     let faults: Vec<_> = outline(job).unwrap().connections.into_values().map(Result::unwrap_err).collect();
     let wanted = "jobs/load.yaml:2:6: connection `a`: the environment parameter UNSET is not set\n\
-                  jobs/load.yaml:3:6: connection `b`: a `az` connection is not supported by this version";
+                  jobs/load.yaml:3:6: connection `b`: write the URL as az://BUCKET/PREFIX?OPTIONS; a \
+                  server of your own goes into `endpoint`";
     assert_eq!(told(&faults), wanted);
 }
 
@@ -91,7 +92,7 @@ fn urls() {
         ("sqlite:///a.db", Dialect::Sqlite, false),
     ];
     for (url, dialect, autocommit) in good {
-        assert_eq!(ConnectionInfo::from_url(url), Ok(ConnectionInfo { dialect, autocommit }));
+        assert_eq!(ConnectionInfo::from_url(url), Ok(ConnectionInfo::Database { dialect, autocommit }));
     }
     for url in ["", "hunter2", "hunter2:x@h", "postgres:hunter2", "sqlite://", "postgres://h?transaction=hunter2"] {
         assert!(!ConnectionInfo::from_url(url).unwrap_err().contains("hunter2"), "{url}");

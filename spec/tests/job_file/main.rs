@@ -1,6 +1,7 @@
 //! Job files, through the compiler's public functions.
 
 mod connections;
+mod files;
 mod ordering;
 mod params;
 mod per_row;
@@ -77,7 +78,12 @@ fn compile_for(purpose: Purpose, text: &str, params: &[(&str, &str)]) -> Result<
         ("unmarked.sql", utf16("SELECT 1")),
         ("latin1.sql", b"SELECT 1;\nSELECT '\xe9'".to_vec()),
     ];
-    let connections = [("dw", "postgres://h/dw"), ("lite", "sqlite:a.db"), ("loose", "postgres://h?transaction=none")];
+    let connections = [
+        ("dw", "postgres://h/dw"),
+        ("lite", "sqlite:a.db"),
+        ("loose", "postgres://h?transaction=none"),
+        ("lake", "file:///lake"),
+    ];
     let surroundings = Surroundings {
         purpose,
         scripts: &scripts.map(|(path, bytes)| (path.to_owned(), bytes)).into(),

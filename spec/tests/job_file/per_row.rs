@@ -129,7 +129,7 @@ fn keys_that_do_not_go_together() {
         ("transform", "ROW, §scripts_from: f", "both `sql` and `scripts_from`"),
         ("transform", "ROW, §scripts_in: sql", "a step with `scripts_from`"),
         ("transform", "connection: dw, scripts_from: f, scripts_in: s, §raw_sql: [f]", "`sql` or `sql_file`"),
-        ("transform", "connection: dw, scripts_from: f, scripts_in: §'s3://b'", "not supported by this version"),
+        ("transform", "connection: dw, scripts_from: f, scripts_in: §'s3://b'", "takes no URL"),
         ("transform", "ROW, §max_row_errors: 3", "does nothing"),
         ("transform", "ROW, on_row_error: discard, max_row_errors: §-1", "a whole number"),
         ("transform", "ROW, on_row_error: §rout", "did you mean `route`?"),

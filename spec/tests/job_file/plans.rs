@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use phaseline_spec::parse_duration;
-use phaseline_spec::plan::{Access, Action, FileFormat, Plan, RetryOn, When};
+use phaseline_spec::plan::{Access, Action, Plan, RetryOn, When};
 
 use crate::{FULL_JOB, compile, first_sql, first_statement, outline, plan};
 
@@ -104,32 +104,6 @@ fn access_follows_phase_options_connection_and_script() {
         let plan = plan(&format!("{phase}: [{{connection: {options}, sql: '{sql}'}}]"));
         let found = (first_sql(&plan).access, first_sql(&plan).makes_dataset, plan.warnings.len());
         assert_eq!(found, (access, phase != "pre", warnings), "{phase} {options} {sql}");
-    }
-}
-
-#[test]
-fn file_formats() {
-    let cases = [
-        ("a.CSV", FileFormat::Csv, b','),
-        ("a.tsv", FileFormat::Csv, b'\t'),
-        ("a.txt, format: tsv", FileFormat::Csv, b'\t'),
-        ("a.tsv, delimiter: ;", FileFormat::Csv, b';'),
-        ("a.csv, delimiter: '\\t'", FileFormat::Csv, b'\t'),
-        ("a.jsonl", FileFormat::JsonLines, b','),
-        ("a.ndjson", FileFormat::JsonLines, b','),
-        ("a.json, format: jsonl", FileFormat::JsonLines, b','),
-        ("a.csv, format: parquet", FileFormat::Parquet, b','),
-    ];
-    for (file, format, delimiter) in cases {
-        let plan = plan(&format!("ingest: [{{file: {file}}}]\npublish: [{{file: {file}}}]"));
-        let [Action::ReadFile(read), Action::WriteFile(write)] = [0, 1].map(|step| &plan.steps[step].action) else {
-            panic!()
-        };
-        assert_eq!(
-            [(read.format, read.delimiter), (write.format, write.delimiter)],
-            [(format, delimiter); 2],
-            "{file}"
-        );
     }
 }
 

@@ -89,7 +89,7 @@ fn keys_and_settings() {
         ("ingest: [{connection: dw, table: t, §mode: append}]", "a publish to a `table`"),
         ("transform: [{sql: SELECT 1, §transaction: none}]", "on a `connection`"),
         ("ingest: [{file: a.parquet, §header: true}]", "Parquet"),
-        ("ingest: [{file: §a.dat}]", "add `format: csv`"),
+        ("ingest: [{file: §a.bin}]", "add `format: csv`"),
         ("ingest: [{file: §out/}]", "not the folder"),
         ("ingest: [{file: a.csv, delimiter: §'||'}]", "one ASCII character"),
         ("ingest: [{file: a.csv, columns: §[a, a]}]", "`a` twice"),
@@ -117,18 +117,7 @@ fn keys_and_settings() {
 
 #[test]
 fn features_of_other_versions() {
-    let cases = [
-        "§max_concurrent: 1\ningest: [{file: a.csv}]",
-        "ingest: [{file: a.csv, §schema: {a: int}}]",
-        "ingest: [{file: a.csv}]\npublish: [{file: b.csv, §on_row_error: discard}]",
-        "ingest: [{file: §a.json}]",
-        "ingest: [{file: a, format: §xlsx}]",
-        "ingest: [{file: §a.csv.gz}]",
-        "ingest: [{file: §'in/*.csv'}]",
-        "ingest: [{file: §'s3://bucket/a.csv'}]",
-        "ingest: [{file: a.csv, §connection: dw}]",
-    ];
-    check(&cases.map(|case| (case, "is not supported by this version")), true);
+    check(&[("§max_concurrent: 1\ningest: [{file: a.csv}]", "is not supported by this version")], true);
 }
 
 #[test]
@@ -200,7 +189,7 @@ fn order_and_datasets() {
 fn scripts_and_connections() {
     let cases = [
         ("pre: [{connection: §DW, sql: SELECT 1}]", "did you mean `dw`? Otherwise: pass --connection DW=URL"),
-        ("pre: [{connection: §nowhere, sql: SELECT 1}]", "dw, lite, loose; pass --connection nowhere=URL"),
+        ("pre: [{connection: §nowhere, sql: SELECT 1}]", "dw, lake, lite, loose; pass --connection nowhere=URL"),
         ("pre: [{connection: dw, sql: §'-- later ;'}]", "no statement"),
         ("pre: [{connection: dw, sql_file: §absent.sql}]", "`absent.sql` was not sent"),
         ("pre:\n- connection: dw\n  transaction: atomic\n  sql: |\n    SELECT 1;\n    §COMMIT;", "this COMMIT"),

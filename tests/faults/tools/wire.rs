@@ -65,6 +65,7 @@ impl Wire {
         let (usual_port, in_clear) = match url.scheme() {
             "postgres" | "postgresql" => (5432, Some("sslmode=disable")),
             "mysql" => (3306, Some("ssl-mode=disabled")),
+            "http" => (80, None),
             _ => (5672, None),
         };
         let port = url.port().unwrap_or(usual_port);

@@ -68,10 +68,10 @@ impl Operator<'_> {
         Ok((work, rows))
     }
 
-    pub(super) async fn read_table(&self, read: &ReadTable, mut outputs: Outputs<'_>) -> Result<Success> {
+    pub(super) async fn read_table(&self, read: &ReadTable, sink: &mut dyn BatchSink) -> Result<Work> {
         let mut work = self.open(Access::Read).await?;
-        work.read_table(&read.table, &mut outputs.rows).await?;
-        self.commit(work, outputs, Success::default()).await
+        work.read_table(&read.table, sink).await?;
+        Ok(work)
     }
 
     pub(super) async fn write_table(&self, target: &WriteTable, mut outputs: Outputs<'_>) -> Result<Success> {

@@ -1,76 +1,131 @@
-//! Steps on a job's files, and the scripts that rows name.
+//! Steps that ingest or publish files.
 
-use std::path::{Component, Path as LocalPath};
-
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use phaseline_drivers::ScriptSource;
-use phaseline_engine::{File, Format, Layout, Location, ReadOptions, WriteOptions};
+use phaseline_engine::{Compression, File, Format, Layout, Location, ReadOptions, WriteOptions};
 use phaseline_proto::v1::{Success, operator};
-use phaseline_spec::plan::{Action, FileFormat, PerRow, ReadFile, RowWork, WriteFile};
-use phaseline_spec::sql::{Dialect, MAX_SCRIPT_BYTES, Origin, Script};
-use phaseline_values::row_errors::{Policy, RowErrors};
-use phaseline_values::{BatchSink, Failure, Result};
-use tokio::io::AsyncReadExt;
+use phaseline_spec::plan::{self, Action, FileFormat, PerRow, ReadFile, RowWork, WriteFile};
+
+use phaseline_values::{Failure, Result, View};
 
 use super::Operator;
-
-const OUTSIDE: &str = "it is outside the folder, or hidden";
-const MISSING: &str = "there is no such file";
+use super::output::Outputs;
+use crate::storage::Place;
 
 impl Operator<'_> {
-    fn file(&self, name: &str) -> Result<File> {
-        let settings = &self.task.worker.settings;
-        let location = match &self.given.file {
-            Some(operator::File::StoredFile(path)) => {
-                Location::Stored(settings.data.clone(), Path::from(path.as_str()))
-            }
-            Some(operator::File::LocalFile(path)) if settings.local_files => Location::Local(path.into()),
-            _ => return Err(Failure::internal(format!("this worker cannot reach the file {name}"))),
-        };
-        Ok(File { name: name.into(), location })
-    }
-
-    pub(super) async fn read_file(&self, file: &ReadFile, sink: &mut dyn BatchSink) -> Result<Vec<String>> {
-        let ReadFile { path, format, delimiter, header, columns, null_values } = file.clone();
-        let mut options = ReadOptions::new(engine_format(format));
-        options.layout = Layout { delimiter: Some(delimiter), header, columns, null_values, ..options.layout };
-        let mut errors = RowErrors::new(Policy::Fail, None);
-        let reading = phaseline_engine::read_files(vec![self.file(&path)?], options, self.zone()?, &mut errors, sink);
-        self.task.attempt.unless_stopped(reading).await
-    }
-
-    pub(super) async fn write_file(&self, file: &WriteFile) -> Result<Success> {
-        let format = WriteOptions { delimiter: file.delimiter, ..WriteOptions::new(engine_format(file.format)) };
-        let staging = phaseline_engine::stage_file(self.file(&file.path)?, format, self.input().await?);
-        let staged = self.task.attempt.unless_stopped(staging).await?;
-        let mut success = Success { rows: staged.rows(), ..Success::default() };
+    /// `None` if the step's files travel through the dataset store.
+    pub(super) async fn place(&self) -> Result<Option<Place>> {
+        let worker = self.task.worker;
         match &self.given.file {
-            // The path is this attempt's own, and counts only if the report is taken.
-            Some(operator::File::StoredFile(path)) => success.file.clone_from(path),
-            // An attempt that was given up for lost must not replace a newer file.
-            _ => self.task.worker.confirm(self.task.attempt).await?,
+            Some(operator::File::StorageUrl(url)) => worker.places.open(url).await.map(Some),
+            Some(operator::File::LocalFolder(_)) if !worker.settings.local_files => {
+                Err(Failure::internal("this worker does not let jobs name its files"))
+            }
+            Some(operator::File::LocalFolder(folder)) => Ok(Some(Place::JobFolder(folder.into()))),
+            Some(operator::File::StoredFile(_)) | None => Ok(None),
         }
-        staged.commit().await.map(|()| success)
     }
 
-    /// One byte past the limit at most, which the lexer then refuses.
-    async fn script_bytes(&self, name: &str) -> Result<Result<Vec<u8>, String>> {
-        let settings = &self.task.worker.settings;
-        if let (Some(operator::File::LocalFile(folder)), true) = (&self.given.file, settings.local_files) {
-            return Ok(read_within(folder.as_ref(), name).await);
-        }
-        let Some(path) = self.given.stored_scripts.get(name) else { return Ok(Err(MISSING.into())) };
-        let read = async {
-            let object = settings.data.get(&Path::from(path.as_str())).await?;
-            if object.meta.size > MAX_SCRIPT_BYTES as u64 {
-                return Ok(Err(format!("it is larger than the limit of {} MiB", MAX_SCRIPT_BYTES >> 20)));
-            }
-            object.bytes().await.map(|bytes| Ok(bytes.into()))
+    fn stored(&self, name: &str, path: &str) -> File {
+        File { name: name.into(), location: Location::Stored(self.task.worker.settings.data.clone(), Path::from(path)) }
+    }
+
+    async fn files_to_read(&self, read: &ReadFile) -> Result<Vec<File>> {
+        let files = match (self.place().await?, &read.pattern) {
+            (Some(place), Some(pattern)) => place.matches(pattern).await?,
+            (Some(place), None) => vec![place.existing_file(&read.path).await?],
+            (None, _) => self.given.sent_files.iter().map(|(name, path)| self.stored(name, path)).collect(),
         };
-        read.await.map_err(|error| {
-            Failure::connection(format!("cannot read {name} from the dataset store: {error}")).transient()
-        })
+        if files.is_empty() && !read.allow_empty {
+            let problem = format!("no file matches {}; check the path, or say `allow_empty: true`", read.path);
+            return Err(Failure::data(problem));
+        }
+        Ok(files)
+    }
+
+    pub(super) async fn read_file(&self, read: &ReadFile, outputs: &mut Outputs<'_>) -> Result<Success> {
+        let (attempt, conversion) = (self.task.attempt, self.step.conversion.clone().unwrap_or_default());
+        let files = attempt.unless_stopped(self.files_to_read(read)).await?;
+        let mut errors = outputs.errors.under(conversion.row_errors);
+        let none = files.is_empty().then(|| format!("no file matches {}", read.path));
+        if read.pattern.is_some() {
+            attempt.say(format!("files that match {}: {}", read.path, files.len()));
+        }
+        let options = read_options(read.clone(), conversion.columns);
+        let reading = phaseline_engine::read_files(files, options, self.zone()?, &mut errors, &mut outputs.rows);
+        let notes = none.into_iter().chain(attempt.unless_stopped(reading).await?).collect();
+        Ok(Success { notes, row_errors: errors.count(), ..Success::default() })
+    }
+
+    pub(super) async fn write_file(&self, write: &WriteFile, mut outputs: Outputs<'_>) -> Result<Success> {
+        let (attempt, place, input) = (self.task.attempt, self.place().await?, self.input().await?);
+        let mut success = Success::default();
+        let file = match (&place, &self.given.file) {
+            (Some(place), _) => place.file(&write.path).await?,
+            (None, Some(operator::File::StoredFile(path))) => {
+                success.file.clone_from(path);
+                self.stored(&write.path, path)
+            }
+            (None, _) => return Err(Failure::internal(format!("the file {} was given no place", write.path))),
+        };
+        if let Some(conversion) = &self.step.conversion {
+            // A file rejects no single row, but later steps may read the dataset of those.
+            outputs.errors.under(conversion.row_errors).start(&input.schema(View::Typed)).await?;
+        }
+        let staging = phaseline_engine::stage_file(file.clone(), write_options(write.clone(), self.zone()?), input);
+        let staged = attempt.unless_stopped(staging).await?;
+        let success = outputs.finish(Success { rows: staged.rows(), ..success }).await?;
+        match place {
+            Some(place) => place.swap(&file, staged, self.task.worker, attempt).await?,
+            // The path is this attempt's own, and counts only if the report is taken.
+            None => attempt.unless_stopped(staged.commit()).await?,
+        }
+        Ok(success)
+    }
+
+    /// Checks the storage connection of `action` without writing. Returns what could not be checked.
+    pub(super) async fn inspect_storage(&self, action: &Action) -> Result<Option<String>> {
+        let (place, name) = match action {
+            _ if action.storage().is_none() => return Ok(None),
+            Action::ReadFile(read) => return self.files_to_read(read).await.map(|_| None),
+            Action::WriteFile(write) => (self.place().await?, write.path.as_str()),
+            Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => (self.script_folder(files).await?, ".sql"),
+            _ => return Ok(None),
+        };
+        let Some(place) = place else { return Ok(None) };
+        Ok(place.probe(name).await?.map(|problem| format!("not checked: the storage connection; {problem}")))
+    }
+}
+
+fn read_options(file: ReadFile, schema: Vec<(String, String)>) -> ReadOptions {
+    let ReadFile { delimiter, header, columns, skip_rows, skip_footer, null_values, .. } = file;
+    ReadOptions {
+        layout: Layout { delimiter, header, columns, skip_rows, skip_footer, null_values },
+        // A reader takes a byte-order mark in any case.
+        encoding: file.encoding.map(|label| label.trim_end_matches("-bom").into()),
+        sheet: file.sheet,
+        date_format: file.date_format,
+        decimal_separator: file.decimal_separator,
+        thousands_separator: file.thousands_separator,
+        schema,
+        format: engine_format(file.format),
+    }
+}
+
+fn write_options(file: WriteFile, zone: jiff::tz::TimeZone) -> WriteOptions {
+    let WriteFile { delimiter, header, decimal_separator, encoding, sheet, .. } = file;
+    let compression = file.compression.map(|compression| match compression {
+        plan::Compression::Gzip => Compression::Gzip,
+        plan::Compression::Zstd => Compression::Zstd,
+    });
+    WriteOptions {
+        format: engine_format(file.format),
+        compression,
+        delimiter,
+        header,
+        decimal_separator,
+        encoding,
+        sheet,
+        zone,
     }
 }
 
@@ -78,79 +133,8 @@ fn engine_format(format: FileFormat) -> Format {
     match format {
         FileFormat::Csv => Format::Csv,
         FileFormat::Parquet => Format::Parquet,
+        FileFormat::Json => Format::Json,
+        FileFormat::Xlsx => Format::Xlsx,
         FileFormat::JsonLines => Format::JsonLines,
-    }
-}
-
-#[tonic::async_trait]
-impl ScriptSource for Operator<'_> {
-    async fn script(&self, name: &str, dialect: Dialect) -> Result<Result<Script, String>> {
-        let Action::PerRow(PerRow { work: RowWork::Files(files), .. }) = &self.step.action else {
-            return Err(Failure::internal("the step has no `scripts_in`"));
-        };
-        let cannot_run = |why: String| format!("cannot run `{name}` from {}: {why}", files.folder);
-        let inside =
-            match files.scope.expand_name(name.trim()).and_then(|name| inside(&name).ok_or_else(|| OUTSIDE.into())) {
-                Ok(inside) => inside,
-                Err(why) => return Ok(Err(cannot_run(why))),
-            };
-        let bytes = self.task.attempt.unless_stopped(self.script_bytes(&inside)).await?;
-        let file = format!("{}/{inside}", files.folder.trim_end_matches('/'));
-        Ok(bytes.map_err(cannot_run).and_then(|bytes| {
-            let origin = Origin { file: file.clone(), line: 1, line_for_line: true };
-            let parsed = phaseline_spec::decode(&bytes, &file)
-                .and_then(|text| files.scope.parse(&text, dialect, origin, files.tokens));
-            parsed.map_err(|diagnostic| diagnostic.to_string())
-        }))
-    }
-}
-
-/// A relative name without its `.` and `..`, or `None` if it is hidden or leaves its folder. Lists made on Windows use `\`.
-fn inside(name: &str) -> Option<String> {
-    let (name, mut parts) = (name.replace('\\', "/"), Vec::new());
-    for part in LocalPath::new(&name).components() {
-        match part {
-            Component::Normal(part) => parts.push(part.to_str().filter(|part| !part.starts_with('.'))?),
-            Component::CurDir => {}
-            Component::ParentDir => drop(parts.pop()?),
-            Component::RootDir | Component::Prefix(_) => return None,
-        }
-    }
-    Some(parts.join("/"))
-}
-
-/// A link may not lead out of the folder either.
-async fn read_within(folder: &LocalPath, name: &str) -> Result<Vec<u8>, String> {
-    let read = async {
-        let (folder, path) =
-            (tokio::fs::canonicalize(folder).await?, tokio::fs::canonicalize(folder.join(name)).await?);
-        if !path.starts_with(folder) || !tokio::fs::metadata(&path).await?.is_file() {
-            return Err(std::io::ErrorKind::NotFound.into());
-        }
-        let mut bytes = Vec::new();
-        tokio::fs::File::open(path)
-            .await?
-            .take(MAX_SCRIPT_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)
-            .await
-            .map(|_| bytes)
-    };
-    read.await
-        .map_err(|error| if error.kind() == std::io::ErrorKind::NotFound { MISSING.into() } else { error.to_string() })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_cannot_leave_its_folder() {
-        for (name, inside) in [
-            ("./a.sql", Some("a.sql")),
-            ("x/../y\\a.sql", Some("y/a.sql")),
-            ("x/../../a", None),
-            ("/etc/a", None),
-            ("x/.env", None),
-        ] {
-            assert_eq!(super::inside(name).as_deref(), inside);
-        }
     }
 }

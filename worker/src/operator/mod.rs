@@ -4,6 +4,7 @@ mod database;
 mod files;
 mod inputs;
 mod output;
+mod scripts;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use jiff::tz::TimeZone;
+use phaseline_engine::Intake;
 use phaseline_proto::v1::{self, ErrorKind, Success};
 use phaseline_spec::plan::{Action, Convert, PerRow, RowWork, Rows, Step};
 use phaseline_spec::sql::{Bindings, Script};
 use phaseline_values::column::{self, Spelling};
+use phaseline_values::notation::Stated;
 use phaseline_values::{BatchSink, Failure, FailureKind, Result};
 use tracing::Instrument;
 
@@ -101,20 +104,29 @@ impl Operator<'_> {
         let mut outputs = Outputs::new(self);
         let mut success = Success::default();
         match &self.step.action {
+            Action::Sql(_) | Action::ReadTable(_) if self.step.conversion.is_some() => {
+                return Box::pin(self.ingest_converted(outputs)).await;
+            }
             Action::Sql(sql) => {
                 let (work, rows) = self.run_script(sql, sql.makes_dataset.then_some(&mut outputs.rows)).await?;
                 return self.commit(work, outputs, Success { rows, ..success }).await;
             }
-            Action::ReadTable(read) => return Box::pin(self.read_table(read, outputs)).await,
+            Action::ReadTable(read) => {
+                let work = Box::pin(self.read_table(read, &mut outputs.rows)).await?;
+                return self.commit(work, outputs, success).await;
+            }
             Action::WriteTable(target) => return Box::pin(self.write_table(target, outputs)).await,
             Action::PerRow(per_row) => return Box::pin(self.for_each_row(per_row, outputs)).await,
-            Action::WriteFile(file) => return Box::pin(self.write_file(file)).await,
+            Action::WriteFile(file) => return Box::pin(self.write_file(file, outputs)).await,
             Action::Query(script) => Box::pin(self.query(script, &mut outputs.rows)).await?,
-            Action::ReadFile(file) => success.notes = Box::pin(self.read_file(file, &mut outputs.rows)).await?,
-            Action::Rows(rows) => self.task.attempt.unless_stopped(write_rows(rows, &mut outputs.rows)).await?,
+            Action::ReadFile(file) => success = Box::pin(self.read_file(file, &mut outputs)).await?,
+            Action::Rows(_) => return Box::pin(self.ingest_converted(outputs)).await,
             Action::Convert(convert) => success.row_errors = Box::pin(self.convert(convert, &mut outputs)).await?,
             Action::Check(query) => Box::pin(self.check(query)).await?,
-            Action::Inspect(action) => success.notes = Box::pin(self.inspect(action)).await?,
+            Action::Inspect(action) => {
+                let storage = self.task.attempt.unless_stopped(Box::pin(self.inspect_storage(action))).await?;
+                success.notes = Box::pin(self.inspect(action)).await?.into_iter().chain(storage).collect();
+            }
         }
         outputs.finish(success).await
     }
@@ -127,6 +139,31 @@ impl Operator<'_> {
         let sql = script.render(0, &self.bindings).map_err(|problem| Failure::sql(problem).at(0, None))?;
         let query = self.task.worker.engine.query(&sql, self.tables().await?, &self.task.assignment.timezone, sink);
         self.task.attempt.unless_stopped(query).await
+    }
+
+    /// An ingest of `rows`, or from a database with `schema` or `on_row_error`.
+    async fn ingest_converted(&self, mut outputs: Outputs<'_>) -> Result<Success> {
+        let Convert { columns, row_errors } = self.step.conversion.clone().unwrap_or_default();
+        let mut errors = outputs.errors.under(row_errors);
+        let mut intake = Intake::new(&columns, self.zone()?, &mut errors, &mut outputs.rows);
+        let work = match &self.step.action {
+            Action::Sql(sql) => Some(self.run_script(sql, Some(&mut intake)).await?.0),
+            Action::ReadTable(read) => Some(self.read_table(read, &mut intake).await?),
+            Action::Rows(rows) => {
+                intake = intake.with_notations(Stated::default());
+                self.task.attempt.unless_stopped(write_rows(rows, &mut intake)).await.map(|()| None)?
+            }
+            _ => return Err(Failure::internal("only an ingest takes a `schema` of its own")),
+        };
+        let notes = intake.finish().map_err(|failure| match &work {
+            Some(work) => Failure { effect: work.effect_so_far(), ..failure },
+            None => failure,
+        })?;
+        let success = Success { notes, row_errors: errors.count(), ..Success::default() };
+        match work {
+            Some(work) => self.commit(work, outputs, success).await,
+            None => outputs.finish(success).await,
+        }
     }
 
     /// Returns the number of rows that failed.

@@ -7,6 +7,7 @@ use phaseline_drivers::Observer;
 use phaseline_engine::DatasetWriter;
 use phaseline_proto::v1::{self, Purpose, SampleRow, SampleValue, Success};
 use phaseline_spec::plan::{self, OnRowError, Phase, Step};
+use phaseline_values::notation::Stretch;
 use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, Result, View, column};
@@ -158,5 +159,9 @@ impl BatchSink for Output<'_> {
         }
         self.sample.take(&batch)?;
         self.writer.write(batch).await
+    }
+
+    fn set_notations(&mut self, stretches: Vec<Stretch>) {
+        self.writer.set_notations(stretches);
     }
 }

@@ -4,18 +4,21 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use object_store::{MultipartUpload, ObjectStoreExt};
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
 use phaseline_values::{Effect, Failure, Result};
 use tempfile::TempPath;
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 
 use super::{File, Location};
 use crate::offload::offload;
-use crate::storage::{disk_failure, store_failure};
+use crate::storage::{disk_failure, overtaken, store_failure};
 
 /// Stores take 10,000 parts, some only if they are of one size.
 const UPLOAD_PART_BYTES: usize = 16 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
 const MAX_SYMLINKS: usize = 40;
 
 pub(super) struct Output {
@@ -34,8 +37,8 @@ impl Output {
         let target = match location {
             Location::Local(path) => Target::Local(on_disk(&action, move || Replacement::create(&path)).await?),
             Location::Stored(store, path) => {
-                let open = store.put_multipart(&path).await.map_err(|error| store_failure(&action, &error))?;
-                Target::Stored(Upload { open: Some(open), pending: Vec::new(), runtime: Handle::current() })
+                let (open, pending, in_flight) = Default::default();
+                Target::Stored(Upload { store, path, open, pending, in_flight, runtime: Handle::current() })
             }
         };
         Ok(Self { action, target })
@@ -55,23 +58,26 @@ impl Output {
     /// Makes the content durable, so that little is left for the commit to do.
     pub async fn seal(&mut self) -> Result<()> {
         match &mut self.target {
-            Target::Local(Replacement { file, .. }) => {
-                let file = file.clone();
-                on_disk(&self.action, move || file.sync_all()).await
+            Target::Local(Replacement { file, path, replaces, .. }) => {
+                let (file, path) = (file.clone(), path.clone());
+                *replaces = on_disk(&self.action, move || file.sync_all().map(|()| version(&path))).await?;
+                Ok(())
             }
-            Target::Stored(upload) => upload.send_pending().await.map_err(|error| store_failure(&self.action, &error)),
+            Target::Stored(upload) => upload.seal().await.map_err(|error| store_failure(&self.action, &error)),
         }
     }
 
-    pub async fn commit(self) -> Result<()> {
+    /// `mode` is for a store. A file on disk is replaced unless it has changed since the seal.
+    pub async fn commit(self, mode: PutMode) -> Result<()> {
         match self.target {
-            Target::Local(Replacement { temporary, path, .. }) => {
+            Target::Local(Replacement { temporary, path, replaces, .. }) => {
                 let folder = folder_of(&path).to_owned();
-                on_disk(&self.action, move || Ok(temporary.persist(path)?)).await?;
+                let swap = move || (version(&path) == replaces).then(|| temporary.persist(path)).transpose();
+                on_disk(&self.action, move || Ok(swap()?)).await?.ok_or_else(|| overtaken(&self.action))?;
                 let synced = on_disk(&self.action, move || sync_folder(&folder)).await;
                 synced.map_err(|failure| Failure { effect: Effect::Partial, ..failure })
             }
-            Target::Stored(upload) => upload.complete().await.map_err(|error| store_failure(&self.action, &error)),
+            Target::Stored(upload) => upload.complete(mode).await.map_err(|error| store_failure(&self.action, &error)),
         }
     }
 }
@@ -89,6 +95,7 @@ struct Replacement {
     file: Arc<fs::File>,
     temporary: TempPath,
     path: PathBuf,
+    replaces: Option<(SystemTime, u64)>,
 }
 
 impl Replacement {
@@ -114,8 +121,12 @@ impl Replacement {
             }
             None => builder.make_in(folder, |name| fs::File::create_new(name))?.into_parts(),
         };
-        Ok(Self { file: Arc::new(file), temporary, path })
+        Ok(Self { file: Arc::new(file), temporary, path, replaces: None })
     }
+}
+
+fn version(path: &Path) -> Option<(SystemTime, u64)> {
+    fs::metadata(path).ok().and_then(|found| Some((found.modified().ok()?, found.len())))
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
@@ -145,11 +156,14 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-/// A multipart upload, which stores hide until it is completed.
+/// Stores hide a multipart upload until it is completed. A file of one part stays here, and goes in one request.
 struct Upload {
-    /// `None` once completed.
+    store: Arc<dyn ObjectStore>,
+    path: object_store::path::Path,
+    /// From the second part on, until it is completed.
     open: Option<Box<dyn MultipartUpload>>,
     pending: Vec<u8>,
+    in_flight: JoinSet<object_store::Result<()>>,
     runtime: Handle,
 }
 
@@ -158,6 +172,7 @@ impl Upload {
         while !bytes.is_empty() {
             if self.pending.len() == UPLOAD_PART_BYTES {
                 self.send_pending().await?;
+                self.pending.reserve_exact(UPLOAD_PART_BYTES);
             }
             let (fitting, rest) = bytes.split_at(bytes.len().min(UPLOAD_PART_BYTES - self.pending.len()));
             self.pending.extend_from_slice(fitting);
@@ -167,14 +182,34 @@ impl Upload {
     }
 
     async fn send_pending(&mut self) -> object_store::Result<()> {
-        let Some(open) = &mut self.open else { return Ok(()) };
-        open.put_part(std::mem::take(&mut self.pending).into()).await
+        self.wait_for_parts(PARTS_IN_FLIGHT - 1).await?;
+        let open = match &mut self.open {
+            Some(open) => open,
+            none => none.insert(self.store.put_multipart(&self.path).await?),
+        };
+        self.in_flight.spawn(open.put_part(std::mem::take(&mut self.pending).into()));
+        Ok(())
     }
 
-    async fn complete(mut self) -> object_store::Result<()> {
-        if let Some(open) = &mut self.open {
-            open.complete().await?;
+    async fn wait_for_parts(&mut self, left: usize) -> object_store::Result<()> {
+        while self.in_flight.len() > left {
+            self.in_flight.join_next().await.transpose()?.transpose()?;
         }
+        Ok(())
+    }
+
+    async fn seal(&mut self) -> object_store::Result<()> {
+        if self.open.is_some() {
+            self.send_pending().await?;
+        }
+        self.wait_for_parts(0).await
+    }
+
+    async fn complete(mut self, mode: PutMode) -> object_store::Result<()> {
+        match &mut self.open {
+            Some(open) => open.complete().await?,
+            None => self.store.put_opts(&self.path, std::mem::take(&mut self.pending).into(), mode.into()).await?,
+        };
         self.open = None;
         Ok(())
     }
@@ -183,7 +218,9 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(mut open) = self.open.take() {
+            let mut in_flight = std::mem::take(&mut self.in_flight);
             self.runtime.spawn(async move {
+                in_flight.shutdown().await;
                 if let Err(error) = open.abort().await {
                     tracing::warn!(%error, "could not discard an unfinished upload");
                 }

@@ -2,11 +2,14 @@
 //!
 //! Every type refuses unknown fields, so that a worker never ignores something that a newer coordinator asked for.
 
+mod files;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::files::{Compression, FileFormat, ReadFile, WriteFile};
 use crate::sql::{Dialect, LateScope, Script};
 
 /// The stored format of [`Plan`] and [`Step`].
@@ -89,6 +92,9 @@ pub struct Step {
     pub reads: Vec<DatasetRef>,
     pub policy: Policy,
     pub action: Action,
+    /// The `schema` and `on_row_error` of an ingest, whose other columns stay; and a file publish's `on_row_error`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversion: Option<Convert>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +156,7 @@ pub enum Action {
     /// A query on the built-in engine, over the step's `reads`.
     Query(Script),
     ReadTable(ReadTable),
-    ReadFile(ReadFile),
+    ReadFile(Box<ReadFile>),
     Rows(Rows),
     WriteTable(WriteTable),
     WriteFile(WriteFile),
@@ -164,7 +170,18 @@ pub enum Action {
 }
 
 impl Action {
-    /// The connection that the action uses.
+    /// The storage connection that holds the action's files.
+    pub fn storage(&self) -> Option<&str> {
+        match self {
+            Self::ReadFile(read) => read.connection.as_deref(),
+            Self::WriteFile(write) => write.connection.as_deref(),
+            Self::PerRow(PerRow { work: RowWork::Files(files), .. }) => files.connection.as_deref(),
+            Self::Inspect(action) => action.storage(),
+            _ => None,
+        }
+    }
+
+    /// The database connection that the action uses.
     pub fn connection(&self) -> Option<&str> {
         match self {
             Self::Sql(SqlAction { connection, .. })
@@ -275,8 +292,9 @@ pub enum RowWork {
 pub struct ScriptFiles {
     /// Holds each row's file name.
     pub column: String,
-    /// Relative to the job file, as written.
+    /// As written: relative to the job file, or starting with the name of `connection`.
     pub folder: String,
+    pub connection: Option<String>,
     /// False sends each script exactly as written.
     pub tokens: bool,
     pub scope: LateScope,
@@ -299,7 +317,7 @@ pub enum OnRowError {
     Keep,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Convert {
     /// The columns to keep, in order, each with its type in lower case and without spaces: `decimal(10,2)`.
@@ -360,38 +378,6 @@ pub enum WriteMode {
     Append,
     Replace,
     Upsert,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FileFormat {
-    Csv,
-    Parquet,
-    JsonLines,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ReadFile {
-    /// Relative to the job file, as written.
-    pub path: String,
-    pub format: FileFormat,
-    /// A comma unless the job or a `.tsv` ending says otherwise.
-    pub delimiter: u8,
-    pub header: bool,
-    /// Replaces the header's names, or stands in for a missing header.
-    pub columns: Option<Vec<String>>,
-    /// Unquoted fields that mean NULL, besides the empty one.
-    pub null_values: Vec<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct WriteFile {
-    /// Relative to the job file, as written.
-    pub path: String,
-    pub format: FileFormat,
-    pub delimiter: u8,
 }
 
 /// Rows written in the job file. Values keep their spelling.

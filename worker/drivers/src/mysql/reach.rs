@@ -108,7 +108,8 @@ impl Reach {
             match (token, verb) {
                 (Word("update"), _) if matches!(before[1], Word("key" | "for")) => {}
                 (Word(word @ ("insert" | "replace" | "into" | "update" | "delete")), _) => (verb, depth) = (word, 0),
-                (Mark(';'), _) | (Mark('(') | Word("values" | "select" | "set"), "insert" | "replace" | "into") => {
+                (Mark(';'), _)
+                | (Mark('(') | Word("values" | "select" | "set" | "from"), "insert" | "replace" | "into") => {
                     verb = "";
                 }
                 (Word("set"), "update") | (Word("where"), "delete") if depth == 0 => verb = "",

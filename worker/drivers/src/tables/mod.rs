@@ -105,8 +105,8 @@ impl Run {
                 "{table} computes its column {name:?} itself; leave it out in a transform"
             )));
         }
-        let upsert = (target.mode == WriteMode::Upsert).then(|| Upsert::new(facts, target, &table, &columns, key));
-        let staging = match &upsert {
+        let mut upsert = (target.mode == WriteMode::Upsert).then(|| Upsert::new(facts, target, &table, &columns, key));
+        let staging = match &mut upsert {
             Some(upsert) => Some(self.create_stage(upsert, &data).await?),
             None => None,
         };

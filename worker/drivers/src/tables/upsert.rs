@@ -30,6 +30,8 @@ pub struct Upsert<'a> {
     columns: SchemaRef,
     key: Vec<usize>,
     keeps_last: bool,
+    /// The table is known to have no index on the key.
+    is_unindexed: bool,
     /// The names of `columns` in SQL.
     quoted: Vec<String>,
     stage: Table,
@@ -70,6 +72,7 @@ impl<'a> Upsert<'a> {
             columns: columns.clone(),
             key,
             keeps_last: target.keeps_last,
+            is_unindexed: false,
             quoted: columns.fields().iter().map(|field| (facts.quote)(field.name())).collect(),
             stage: (facts.temporary.table)("phaseline_stage"),
             repeats: (facts.temporary.table)("phaseline_repeats"),
@@ -80,6 +83,10 @@ impl<'a> Upsert<'a> {
 
     fn key_names(&self) -> impl Iterator<Item = &String> {
         self.key.iter().map(|&position| &self.quoted[position])
+    }
+
+    fn key_fields(&self) -> Vec<&Field> {
+        self.key.iter().map(|&position| self.columns.field(position)).collect()
     }
 
     fn key_list(&self) -> String {
@@ -114,7 +121,8 @@ impl<'a> Upsert<'a> {
     fn parts<'m>(&'m self, stage: &'m Table, address: &'m [String], rows: &'m str) -> Merge<'m> {
         let key: Vec<_> = self.key_names().map(String::as_str).collect();
         let others = self.quoted.iter().map(String::as_str).filter(|name| !key.contains(name)).collect();
-        Merge { table: &self.table.quoted, stage: &stage.quoted, key, others, address, rows }
+        let table_leads = self.is_unindexed && address.is_empty();
+        Merge { table: &self.table.quoted, stage: &stage.quoted, key, others, address, table_leads, rows }
     }
 
     /// The statements that merge some rows, each with the temporary table that must have one of them for it to run.
@@ -142,8 +150,12 @@ impl<'a> Upsert<'a> {
 
 impl Run {
     /// Makes the temporary tables, and says how to load the stage.
-    pub(super) async fn create_stage(&mut self, upsert: &Upsert<'_>, data: &Schema) -> Result<Loading> {
-        let key: Vec<_> = upsert.key.iter().map(|&position| upsert.columns.field(position)).collect();
+    pub(super) async fn create_stage(&mut self, upsert: &mut Upsert<'_>, data: &Schema) -> Result<Loading> {
+        if let Some(query) = upsert.publishing.unindexed_columns {
+            let unindexed = self.look_up(&query(upsert.table)).await?.concat();
+            upsert.is_unindexed = upsert.key_fields().iter().all(|field| unindexed.contains(field.name()));
+        }
+        let key = upsert.key_fields();
         let key_names: Vec<_> = upsert.key_names().cloned().collect();
         self.own(&upsert.create(&upsert.stage, &[ROW], &upsert.quoted, &key)).await?;
         self.own(&upsert.create(&upsert.repeats, &[ROW, KEPT], &key_names, &[])).await?;
@@ -208,6 +220,10 @@ impl Run {
         if let Some(ready) = publishing.after_staging {
             self.own(&ready(stage)).await?;
         }
+        if let Some(ready) = publishing.before_sorting {
+            let key: Vec<_> = upsert.key_names().cloned().collect();
+            self.own(&ready(stage, &key)).await?;
+        }
         self.own(&upsert.find_repeats()).await?;
         let Some(first) = self.number(&format!("SELECT MIN({ROW}) FROM {repeats}")).await? else { return Ok(0) };
         if fails && !upsert.keeps_last {
@@ -249,9 +265,9 @@ impl Run {
         address.retain(|name| upsert.key_names().all(|key| key != name));
         let places = address.iter().enumerate().map(|(at, name)| format!(", t.{name} AS {}", address_name(at)));
         let list = format!("s.{ROW}, {}{}", owned("s", &upsert.quoted), places.collect::<String>());
-        let same_key = upsert.parts(stage, &[], "").same_key("t", "s");
-        let from = format!("FROM {} s JOIN {} t ON {same_key}", stage.quoted, table.quoted);
-        self.own(&(publishing.temporary_copy)(matched, &list, &from, &[])).await?;
+        let from = format!("FROM {}", upsert.parts(stage, &[], "").joined());
+        let key = if address.is_empty() { upsert.key_fields() } else { Vec::new() };
+        self.own(&(publishing.temporary_copy)(matched, &list, &from, &key)).await?;
         self.own(&format!("DELETE FROM {} WHERE {ROW} IN (SELECT {ROW} FROM {})", stage.quoted, matched.quoted))
             .await?;
         if let Some(ready) = publishing.after_staging {

@@ -63,6 +63,10 @@ pub struct Publishing {
     pub copies_types: bool,
     /// Readies a loaded stage for sorting and joining.
     pub after_staging: About,
+    /// Readies the session to sort a stage by the columns of its key.
+    pub before_sorting: Option<fn(&Table, key: &[String]) -> String>,
+    /// Finds the table's columns that start no index, where the planner would then scan it for each staged row.
+    pub unindexed_columns: About,
     /// Indexes a temporary table by [`ROW`].
     pub index_rows: About,
     /// Finds the names of the columns by which a row is reached without a scan.
@@ -82,6 +86,8 @@ pub struct Merge<'a> {
     pub others: Vec<&'a str>,
     /// Columns of the table that lead to a row quickly. The stage has each under its [`address_name`].
     pub address: &'a [String],
+    /// The table must lead the join, so that it is scanned only once.
+    pub table_leads: bool,
     /// Chooses the stage's rows.
     pub rows: &'a str,
 }
@@ -97,6 +103,15 @@ impl Merge<'_> {
         let address = self.address.iter().enumerate();
         let address = address.map(|(at, name)| format!("{table}.{name} = {stage}.{}", address_name(at)));
         key.chain(address).collect::<Vec<_>>().join(" AND ")
+    }
+
+    /// The stage as `s` and the table as `t`.
+    pub fn joined(&self) -> String {
+        let (Self { table, stage, .. }, same_key) = (self, self.same_key("t", "s"));
+        match self.table_leads {
+            true => format!("{table} t STRAIGHT_JOIN {stage} s ON {same_key}"),
+            false => format!("{stage} s JOIN {table} t ON {same_key}"),
+        }
     }
 
     fn assignments(&self, prefix: &str, stage: &str) -> String {
@@ -140,6 +155,8 @@ const USUAL: Publishing = Publishing {
     temporary_copy: |copy, list, from, _| format!("CREATE TEMPORARY TABLE {} AS SELECT {list} {from}", copy.quoted),
     copies_types: true,
     after_staging: None,
+    before_sorting: None,
+    unindexed_columns: None,
     index_rows: None,
     row_address: None,
     delete_matched: None,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use arrow::datatypes::{DataType, Field};
 use phaseline_values::column;
 
-use super::{Merge, Publishing, ROW, USUAL, own_name, schema_name};
+use super::{Publishing, ROW, USUAL, own_name, schema_name};
 use crate::driver::Table;
 
 /// NULL, repeated and foreign keys, values that do not fit, CHECK on either server, no partition, and SIGNAL.
@@ -36,15 +36,10 @@ pub static MYSQL: Publishing = Publishing {
     locks_answer: true,
     dependents: Some(dependents),
     temporary_copy,
-    // By default a sort compares only the start of a long text.
-    after_staging: Some(|_| "SET SESSION max_sort_length = 65536, sort_buffer_size = 16777216".to_owned()),
-    update: |merge @ Merge { table, stage, rows, .. }| {
-        let (assignments, same_key) = (merge.assignments("t.", "s"), merge.same_key("t", "s"));
-        format!("UPDATE {stage} AS s JOIN {table} AS t ON {same_key} SET {assignments} WHERE {rows}")
-    },
-    delete_matched: Some(|merge @ Merge { table, stage, rows, .. }| {
-        format!("DELETE s FROM {stage} AS s JOIN {table} AS t ON {} WHERE {rows}", merge.same_key("t", "s"))
-    }),
+    before_sorting: Some(before_sorting),
+    unindexed_columns: Some(unindexed_columns),
+    update: |merge| format!("UPDATE {} SET {} WHERE {}", merge.joined(), merge.assignments("t.", "s"), merge.rows),
+    delete_matched: Some(|merge| format!("DELETE s FROM {} WHERE {}", merge.joined(), merge.rows)),
     ..USUAL
 };
 
@@ -80,6 +75,29 @@ fn primary_key(table: &Table) -> String {
     )
 }
 
+/// A view has none, since its tables may have indexes.
+fn unindexed_columns(table: &Table) -> String {
+    let (database, name) = names(table);
+    let is_of = format!("TABLE_SCHEMA = {database} AND TABLE_NAME = {name}");
+    format!(
+        "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE {is_of} \
+         AND COLUMN_NAME NOT IN (SELECT COLUMN_NAME FROM information_schema.STATISTICS WHERE {is_of} \
+         AND SEQ_IN_INDEX = 1 AND COLUMN_NAME IS NOT NULL) \
+         AND NOT EXISTS (SELECT 1 FROM information_schema.VIEWS WHERE {is_of})"
+    )
+}
+
+/// A sort compares only the start of a long text, and is slower the more it may compare. Some collations weigh a byte
+/// with up to sixteen.
+fn before_sorting(stage: &Table, key: &[String]) -> String {
+    let length = key.iter().map(|name| format!("LENGTH({name})")).collect::<Vec<_>>().join(" + ");
+    format!(
+        "SET SESSION sort_buffer_size = 16777216, max_sort_length = \
+         (SELECT CAST(LEAST(65536, GREATEST(1024, 16 * COALESCE(MAX({length}), 0))) AS UNSIGNED) FROM {})",
+        stage.quoted
+    )
+}
+
 fn dependents(table: &Table, is_slice: bool) -> String {
     let (database, name) = names(table);
     format!(
@@ -104,11 +122,11 @@ fn temporary_copy(copy: &Table, list: &str, from: &str, key: &[&Field]) -> Strin
     };
     let parts: Vec<_> = key.iter().filter_map(indexed).take(KEY_PARTS).collect();
     let index = if parts.is_empty() { String::new() } else { format!(", KEY ({})", parts.join(", ")) };
-    // Only in the stage is a row sure to stand once.
-    let (name, primary) = (&copy.quoted, if key.is_empty() { "" } else { "PRIMARY " });
+    // Without a key, a row may stand once for each address. With one, IGNORE drops its copies.
+    let (name, (primary, ignore)) = (&copy.quoted, if key.is_empty() { ("", "") } else { ("PRIMARY ", "IGNORE ") });
     format!(
         "CREATE TEMPORARY TABLE {name} ({ROW} BIGINT NOT NULL, {primary}KEY ({ROW}){index}) ENGINE=InnoDB \
-         SELECT {list} {from}"
+         {ignore}SELECT {list} {from}"
     )
 }
 

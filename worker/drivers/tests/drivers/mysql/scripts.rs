@@ -2,7 +2,7 @@
 
 use phaseline_drivers::{Commit, Settlement};
 use phaseline_spec::plan::Access::{Autocommit, EachRow, Read, Transaction};
-use phaseline_values::{Effect, FailureKind};
+use phaseline_values::{Effect, Failure, FailureKind};
 
 use super::SLEEPERS;
 use crate::harness::{Db, Try, assert_says, databases};
@@ -110,9 +110,10 @@ async fn a_table_that_cannot_roll_back_is_never_taken_for_restored() {
         // With global transaction ids, MySQL refuses this one.
         "INSERT INTO logged VALUES (1)",
     ] {
-        let effect = db.step(Transaction, &format!("{sql}; SELECT absent")).await.unwrap_err().effect;
+        let Failure { effect, code, .. } = db.step(Transaction, &format!("{sql}; SELECT absent")).await.unwrap_err();
         let kept = db.sql("SELECT count(*) FROM m; DELETE FROM m").await != "0";
-        assert_eq!(effect, if kept { Effect::Partial } else { Effect::None }, "{sql}");
+        let was_sent = kept || code.as_deref() == Some("1785");
+        assert_eq!(effect, if was_sent { Effect::Partial } else { Effect::None }, "{sql}");
     }
     let [done, lost] = [(); 2].map(|()| Try::new());
     db.attempt(Transaction, &done, "INSERT INTO m VALUES (1)").await.unwrap();

@@ -44,11 +44,100 @@ async fn reads_files_as_people_save_them() {
         ("a,b\n\"x,\"\"y\"\"\r\nz\",5\" disk\n x , y\n".into(), "a|b / x,\"y\"\r\nz|5\" disk /  x | y"),
         (",a,a,a_2\n1,2,3,4\n".into(), "column_1|a|a_3|a_2 / 1|2|3|4"),
         ("a,b".into(), "a|b"),
-        ("\"a;b\"\nx;y\n".into(), "a;b / x;y"),
+        ("\"a;b\"\nx\n".into(), "a;b / x"),
+        ("id;name\n1;Zoë\n".into(), clean),
+        ("id\tname\n1\tZoë\n".into(), clean),
+        ("\"id\"|\"name\"\n1|\"Zoë\"\n".into(), clean),
+        ("\"sep=;\";\nid;name\n1;Zoë\n".into(), clean),
+        ("id,name\n1,Zoë,\n".into(), clean),
+        (",id,name\n,1,Zoë\n".into(), clean),
+        ("id,name\r\r\n1,Zoë\r\r\n".into(), clean),
+        ("id,name\r\n1,Zoë\r\n\x1a".into(), clean),
+        (["id,name\n1,Zoë".as_bytes(), &[0; 600_000]].concat(), clean),
     ];
     for (content, expected) in cases {
         assert_eq!(parse(content, ReadOptions::new(Format::Csv)).await.unwrap().0.shown(), expected);
     }
+}
+
+#[tokio::test]
+async fn finds_the_delimiter() {
+    let cases = [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", "a|b / 1,5|2,5 / 3,5|4,5"),
+        ("a;net, EUR\nx;1,5\n", "a|net, EUR / x|1,5"),
+        ("Sales, May\na;b\n1,5;2\n2,5;3\n", "a|b / 1,5|2 / 2,5|3"),
+        ("amount\n1,5\n2\n-2,25\n", "amount / 1,5 / 2 / -2,25"),
+        ("name\nBob\nDoe, Jane\nAl\n", "name / Bob / Doe, Jane / Al"),
+        ("tags\na;b\nc\n", "tags / a;b / c"),
+        ("last,first\tn\nDoe,Jane\t1\n", "last,first|n / Doe,Jane|1"),
+        ("id,tags\n1,a;b;c\n2,d;e;f\n", "id|tags / 1|a;b;c / 2|d;e;f"),
+        ("a,b,c,d;e\nx,2,3,y;z\nx,4,5,y;z\n", "a|b|c|d;e / x|2|3|y;z / x|4|5|y;z"),
+        ("a;\nx;\n", "a / x"),
+        ("Total;a;b\nx;1;2\nTotal;;12\n", "Total|a|b / x|1|2 / Total|NULL|12"),
+    ];
+    for (content, expected) in cases {
+        assert_eq!(parse(content, ReadOptions::new(Format::Csv)).await.unwrap().0.shown(), expected, "{content:?}");
+    }
+}
+
+#[tokio::test]
+async fn skips_a_title_and_says_so() {
+    let titles = [
+        "Sales\n",
+        "Sales,\n,\n",
+        "\nSales\nMay 2027\n\n",
+        "\"Best\" sellers\n",
+        "Sales, May, all shops, net\n",
+        "Sales, May\n\n",
+        "# Exported: 2027-01-02\n# Source: shop, till\n",
+        "Account:,Main\nDate:,2027-01-02\n\n",
+    ];
+    let tables = [("id,name\n1,x\n2,y\n", "id|name / 1|x / 2|y"), ("a,n,c\nx,1,z\n", "a|n|c / x|1|z")];
+    let others = [
+        ("Staff\na,b,c\nx,y,z\n", "a|b|c / x|y|z"),
+        ("Staff\n\na,b\nx,y\n", "a|b / x|y"),
+        ("Sales\nshop,2026,2027\nx,1,2\n", "shop|2026|2027 / x|1|2"),
+        ("Sales,,\nid,a,b\n1,,\n2,,\n", "id|a|b / 1|NULL|NULL / 2|NULL|NULL"),
+        ("Sales of May\n\nn\n1\n2\n", "n / 1 / 2"),
+    ];
+    let titled = titles.iter().flat_map(|title| tables.map(|(table, shown)| (format!("{title}{table}"), shown)));
+    for (content, expected) in titled.chain(others.map(|(content, shown)| (content.to_owned(), shown))) {
+        let (rows, remarks) = parse(content.clone(), ReadOptions::new(Format::Csv)).await.expect(&content);
+        assert_eq!(rows.shown(), expected, "{content:?}");
+        assert!(remarks[0].contains("title line"), "{remarks:?}");
+    }
+}
+
+#[tokio::test]
+async fn skips_the_rows_that_it_is_told_to() {
+    let long = format!("n\n{}end,of,file\n", "1\n".repeat(20_000));
+    let cases = [
+        ("An \"odd,\n\"title\r\nk;v\nx;y\n", Some(2), 0, "k|v / x|y".to_owned()),
+        ("Sales\n\nn\n1\n", Some(0), 0, "Sales / n / 1".to_owned()),
+        ("name\nDoe, Jane\nRoe, Al\n", Some(0), 0, "name / Doe, Jane / Roe, Al".to_owned()),
+        ("k,v\n1,x\n\nTotal\n\"2\" rows\n\n", None, 2, "k|v / 1|x".to_owned()),
+        (&long, None, 1, format!("n{}", " / 1".repeat(20_000))),
+    ];
+    for (content, skip_rows, skip_footer, expected) in cases {
+        let mut options = ReadOptions::new(Format::Csv);
+        options.layout = Layout { skip_rows, skip_footer, ..options.layout };
+        assert_eq!(parse(content, options).await.unwrap().0.shown(), expected);
+    }
+}
+
+#[tokio::test]
+async fn decodes_the_named_encoding() {
+    let named = |label: &str| ReadOptions { encoding: Some(label.into()), ..ReadOptions::new(Format::Csv) };
+    let cases = [
+        (b"a\nZo\xeb\n".to_vec(), "cp1252"),
+        (utf16("a\nZoë\n", u16::to_be_bytes), "UTF-16BE"),
+        ("\u{feff}a\nZoë\n".into(), "latin1"),
+    ];
+    for (content, label) in cases {
+        assert_eq!(parse(content, named(label)).await.unwrap().0.shown(), "a / Zoë");
+    }
+    assert_fails(parse(b"a\nx\n\x81\n", named("shift_jis")).await, "line 3: the bytes are not Shift_JIS");
+    assert_fails(parse("a\n", named("ebcdic")).await, "encoding");
 }
 
 #[tokio::test]
@@ -83,11 +172,25 @@ async fn names_the_line_and_the_cause() {
         ("sep=;\nk;v\n1\n".into(), "line 3:", "1 field "),
         ("k,v\n1,\"x\n2,y\n".into(), "line 2:", "never closed"),
         ("k,v\n1,\"x\"y\n".into(), "line 2:", "after a closing quote"),
-        ("k;v\n1;2\n".into(), "line 1:", "`delimiter: \";\"`"),
-        ("k\tv\n1\t2\n".into(), "line 1:", "`delimiter: \"\\t\"`"),
-        ("\"k\";\"v\"\n".into(), "line 1:", "`delimiter: \";\"`"),
-        ("Sales\nk,v\n".into(), "line 2:", "title"),
-        ("Sales,\n,\nk,v\n".into(), "line 3:", "title"),
+        ("k,v\n1,\"x\n2,\"y\"\n".into(), "line 3:", "starts on line 2"),
+        ("k,v\n1,x\n2,y,z\n3,w\n".into(), "line 3:", "The row reads: 2,y,z"),
+        ("k,v\n1,x\nTotal\nPrinted today\n".into(), "line 3:", "`skip_footer: 2`"),
+        ("a,b;c\nx,y;z\n".into(), "line 1:", "`delimiter: \";\"`"),
+        ("name\nDoe, Jane\nRoe, Al\n".into(), "line 2:", "`skip_rows: 1`"),
+        ("k,v\nx,y,z\np,q,r\n".into(), "line 2:", "`skip_rows: 1`"),
+        ("k,v\n1,x,2\n2,y,3\n".into(), "line 2:", "`skip_rows`"),
+        ("a,b,c\nx,y\n1,2\n".into(), "line 2:", "`skip_rows"),
+        ("k,v\nx,1\n\na,b,c\n1,2,3\n4,5,6\n7,8,9\n".into(), "line 4:", "`skip_rows: 3`"),
+        ("Sales\n\nn\n1\n2\n".into(), "line 3:", "`skip_rows: 2`"),
+        ("name,,\nBob,a,b\nAl,c,d\n".into(), "line 2:", "`skip_rows: 1`"),
+        ("# of items,price\nnone,free\n1,2\n3,4\n".into(), "line 2:", "`skip_rows: 0`"),
+        ("What is your age,n\n\nBob,NA\nAl,1\nEd,2\n".into(), "line 3:", "`skip_rows: 0`"),
+        ("id,name\n1,a;b\n2,c;d\n3,e;f,g\n".into(), "line 4:", "3 fields"),
+        ("<!DOCTYPE html>\n<p>Sign in".into(), "line 1:", "HTML"),
+        ("[\n  {\"a\": 1}\n]".into(), "line 1:", "`format: json`"),
+        (b"PK\x03\x04\x14\0".into(), "line 1:", "`format: xlsx`"),
+        (b"\x89PNG\0\0\0\x0dIHDR".into(), "line 1:", "binary"),
+        (b"\xff\xfe\0\0k\0\0\0".into(), "line 1:", "UTF-32"),
         (b"k,v\n1,Zo\xeb\n".into(), "line 2:", "encoding"),
         (b"k,v\n1,Zo\xc3".into(), "line 2:", "encoding"),
         (utf16("k,v\n", u16::to_le_bytes), "line 1:", "encoding"),

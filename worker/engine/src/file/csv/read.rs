@@ -1,92 +1,71 @@
-//! Gathers a file's records into batches of spelled columns.
+//! Settles how a file is delimited, and hands its records to the table.
 
-use std::sync::Arc;
+use phaseline_values::Result;
 
-use arrow::array::{ArrayRef, NullBufferBuilder, RecordBatch, StringArray};
-use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::datatypes::{Schema, SchemaRef};
-use arrow::error::ArrowError;
-use phaseline_values::column::{Spelling, spelled};
-use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result};
-
-use super::header::Header;
+use super::delimiter::{Sample, choose};
+use super::delimiter_option;
 use super::records::Records;
-use super::split::{Field, Quoting};
+use super::split::NO_DELIMITER;
 use crate::file::ReadOptions;
+use crate::file::decoding::Decoding;
 use crate::file::input::Input;
-use crate::relay::{Piece, RowSender};
+use crate::file::table::{Place, Table};
+use crate::relay::RowSender;
+
+/// The key, in the schema's metadata, of the delimiter that was used. A file with one column may have none.
+const DELIMITER: &str = "phaseline.delimiter";
 
 /// Returns remarks for the step's log.
 pub(in crate::file) fn read(input: Input, options: &ReadOptions, rows: &RowSender) -> Result<Vec<String>> {
-    let options = &options.layout;
-    let mut remarks = Vec::new();
-    let mut records = Records::open(input, options.delimiter.unwrap_or(b','), rows)?;
-    let mut has_record = records.advance()?;
-    let header = Header::read(&records, has_record, options, &mut remarks)?;
-    if has_record && options.header {
-        header.fit(&mut records)?;
-        has_record = records.advance()?;
+    let (layout, place) = (&options.layout, Place { file: input.name.clone(), sheet: None });
+    let mut records = Records::new(Decoding::new(input, options.encoding.as_deref())?, &place, rows);
+    let (start, _) = records.peek()?;
+    if let Some(what) = other_format(start).filter(|_| layout.delimiter.is_none()) {
+        return Err(place.fault(1, format!("the file is not CSV but {what}; if it is CSV after all, set `delimiter`")));
     }
-    let fields: Vec<_> = header.names.iter().map(|name| spelled(name, Spelling::Any)).collect();
-    let schema = Arc::new(Schema::new(fields));
-    rows.blocking_send(Piece::Columns(schema.clone()))?;
-
-    let mut columns: Vec<_> = header.names.iter().map(|_| Column::with_capacity(0, 0)).collect();
-    while has_record {
-        let (mut count, mut bytes) = (0, 0);
-        while has_record && count < BATCH_ROWS && bytes < BATCH_BYTES {
-            header.fit(&mut records)?;
-            for (column, field) in columns.iter_mut().zip(&records.fields) {
-                column.push(field, &records.text, &options.null_values);
-            }
-            count += 1;
-            bytes += records.record_bytes();
-            has_record = records.advance()?;
+    let declared = declared_delimiter(start);
+    records.skip_to(layout.skip_rows.unwrap_or(0).max(declared.is_some().into()).saturating_add(1))?;
+    records.delimiter = match layout.delimiter.or(declared) {
+        Some(delimiter) => delimiter,
+        None => {
+            let line = records.line();
+            let (text, is_whole) = records.peek()?;
+            choose(Sample { text, is_whole }, layout).map_err(|[one, other]| {
+                let (one, other) = (delimiter_option(one), delimiter_option(other));
+                place.fault(line, format!("the rows split evenly in two ways; set {one} or {other}"))
+            })?
         }
-        let batch = take_batch(&schema, &mut columns).map_err(|error| Failure::internal(error.to_string()))?;
-        rows.blocking_send(Piece::Rows(batch))?;
+    };
+
+    let used = Some(records.delimiter).filter(|&delimiter| delimiter != NO_DELIMITER);
+    let metadata = used.map(|delimiter| (DELIMITER.to_owned(), char::from(delimiter).to_string()));
+    let mut table = Table::new(&place, layout, metadata.into_iter().collect(), rows);
+    while let Some(row) = records.next()? {
+        table.push(&row)?;
     }
-    if records.empty_rows > 0 {
-        let plural = if records.empty_rows == 1 { "" } else { "s" };
-        remarks.push(format!("{}: skipped {} empty row{plural}", records.file_name(), records.empty_rows));
-    }
-    Ok(remarks)
+    table.finish()
 }
 
-fn take_batch(schema: &SchemaRef, columns: &mut [Column]) -> Result<RecordBatch, ArrowError> {
-    RecordBatch::try_new(schema.clone(), columns.iter_mut().map(Column::take).collect::<Result<_, _>>()?)
+/// Spreadsheets name their delimiter in a first line such as `sep=;`, which some pad like any other row.
+fn declared_delimiter(text: &[u8]) -> Option<u8> {
+    let line = text.split(|byte| matches!(byte, b'\r' | b'\n')).next()?;
+    let (word, rest) = line.strip_prefix(b"\"").unwrap_or(line).split_at_checked(4)?;
+    let (&named, padding) = rest.split_first()?;
+    let is_padded = padding.iter().all(|&byte| byte == named || byte == b'"' || byte == b' ');
+    (word.eq_ignore_ascii_case(b"sep=") && named != b'"' && !named.is_ascii_alphanumeric() && is_padded)
+        .then_some(named)
 }
 
-struct Column {
-    values: Vec<u8>,
-    offsets: Vec<i32>,
-    nulls: NullBufferBuilder,
-}
-
-impl Column {
-    fn with_capacity(rows: usize, bytes: usize) -> Self {
-        let mut offsets = Vec::with_capacity(rows + 1);
-        offsets.push(0);
-        Self { values: Vec::with_capacity(bytes), offsets, nulls: NullBufferBuilder::new(rows) }
-    }
-
-    #[inline]
-    fn push(&mut self, field: &Field, text: &[u8], null_values: &[String]) {
-        let is_null = field.quoting == Quoting::Bare
-            && (field.range.is_empty() || null_values.iter().any(|null| null.as_bytes() == &text[field.range.clone()]));
-        if !is_null {
-            field.copy(text, &mut self.values);
-        }
-        self.nulls.append(!is_null);
-        // The limits on a batch and a row keep this far below `i32::MAX`.
-        self.offsets.push(self.values.len() as i32);
-    }
-
-    /// Leaves room for a next batch that is much like this one.
-    fn take(&mut self) -> Result<ArrayRef, ArrowError> {
-        let bytes = self.values.len().min(BATCH_BYTES);
-        let next = Self::with_capacity(self.offsets.len(), bytes + bytes / 8 + 64);
-        let Self { values, offsets, mut nulls } = std::mem::replace(self, next);
-        Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), Buffer::from_vec(values), nulls.finish())?))
-    }
+/// What a download often turns out to be.
+fn other_format(text: &[u8]) -> Option<&'static str> {
+    let signs = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let start: Vec<_> = signs.take(16).map(u8::to_ascii_lowercase).collect();
+    let formats: [(&[&str], _); 3] = [
+        (&["<!doctypehtml", "<html", "<head>", "<table", "<meta"], "HTML, such as an error page"),
+        (&["<?xml"], "XML"),
+        (&["{\"", "[{\"", "[[", "[\""], "JSON, which needs `format: json`"),
+    ];
+    let found =
+        formats.iter().find(|(openings, _)| openings.iter().any(|opening| start.starts_with(opening.as_bytes())));
+    found.map(|&(_, what)| what)
 }

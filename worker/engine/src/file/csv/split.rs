@@ -1,22 +1,19 @@
 //! Finds the fields of one record, and whether each was quoted.
 
-use std::ops::Range;
-
 use crate::file::MAX_COLUMNS;
+use crate::file::table::{Field, Quoting};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Quoting {
-    Bare,
-    Quoted,
-    /// Quoted, with doubled quotes inside.
-    Escaped,
-}
+/// The delimiter of a file with one column: UTF-8 never holds this byte.
+pub(super) const NO_DELIMITER: u8 = 0xff;
 
-#[derive(Debug, Clone)]
-pub(super) struct Field {
-    /// Without the outer quotes.
-    pub range: Range<usize>,
-    pub quoting: Quoting,
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Record {
+    /// Where the next one starts.
+    pub end: usize,
+    /// It has a line end inside quotes.
+    pub spans_lines: bool,
+    /// Where text follows a closing quote. Such a field is taken as it stands, up to the next delimiter.
+    pub stray: Option<usize>,
 }
 
 /// Why no record came out. Positions are in the text.
@@ -26,11 +23,11 @@ pub(super) enum Stop {
     NeedMore,
     /// The text ends inside the quotes that open here.
     OpenQuote(usize),
-    TextAfterQuote(usize),
+
     TooManyFields,
 }
 
-/// Splits the record at `start` into `fields`, and returns where the next one starts. `last`: no text follows `text`.
+/// Splits the record at `start` into `fields`. `last`: no text follows `text`.
 #[inline]
 pub(super) fn split(
     text: &[u8],
@@ -38,8 +35,9 @@ pub(super) fn split(
     last: bool,
     delimiter: u8,
     fields: &mut Vec<Field>,
-) -> Result<usize, Stop> {
+) -> Result<Record, Stop> {
     fields.clear();
+    let mut record = Record::default();
     let skip_spaces = |mut at: usize| {
         while text.get(at) == Some(&b' ') && delimiter != b' ' {
             at += 1;
@@ -47,13 +45,19 @@ pub(super) fn split(
         at
     };
     let mut at = start;
-    loop {
+    record.end = loop {
         // Spaces around a quoted field, as in `1, "a,b"`, can mean nothing.
         let first = skip_spaces(at);
         if text.get(first) == Some(&b'"') {
-            let field = quoted(text, first)?;
+            let field = quoted(text, first, &mut record.spans_lines)?;
             at = skip_spaces(field.range.end + 1);
-            fields.push(field);
+            if text.get(at).is_none_or(|&byte| byte == delimiter || byte == b'\n' || byte == b'\r') {
+                fields.push(field);
+            } else {
+                record.stray.get_or_insert(at);
+                at = bare_end(text, at, delimiter);
+                fields.push(Field { range: first..at, quoting: Quoting::Bare });
+            }
         } else {
             let end = bare_end(text, first, delimiter);
             fields.push(Field { range: at..end, quoting: Quoting::Bare });
@@ -62,25 +66,28 @@ pub(super) fn split(
         match text.get(at) {
             Some(&byte) if byte == delimiter && fields.len() == MAX_COLUMNS => return Err(Stop::TooManyFields),
             Some(&byte) if byte == delimiter => at += 1,
-            Some(b'\n') => return Ok(at + 1),
-            Some(b'\r') => {
-                return match text.get(at + 1) {
-                    Some(b'\n') => Ok(at + 2),
-                    None if !last => Err(Stop::NeedMore),
-                    _ => Ok(at + 1),
-                };
-            }
-            Some(_) => return Err(Stop::TextAfterQuote(at)),
-            None => return if last { Ok(at) } else { Err(Stop::NeedMore) },
+            Some(b'\r') => match text.get(at + 1) {
+                Some(b'\n') => break at + 2,
+                None if !last => return Err(Stop::NeedMore),
+                _ => break at + 1,
+            },
+            Some(_) => break at + 1,
+            None if last => break at,
+            None => return Err(Stop::NeedMore),
         }
-    }
+    };
+    Ok(record)
 }
 
-fn quoted(text: &[u8], open: usize) -> Result<Field, Stop> {
+fn quoted(text: &[u8], open: usize, spans_lines: &mut bool) -> Result<Field, Stop> {
     let mut quoting = Quoting::Quoted;
     let mut at = open + 1;
     loop {
-        at += memchr::memchr(b'"', &text[at..]).ok_or(Stop::OpenQuote(open))?;
+        at += memchr::memchr3(b'"', b'\n', b'\r', &text[at..]).ok_or(Stop::OpenQuote(open))?;
+        if text[at] != b'"' {
+            *spans_lines = true;
+            at += memchr::memchr(b'"', &text[at..]).ok_or(Stop::OpenQuote(open))?;
+        }
         if text.get(at + 1) != Some(&b'"') {
             return Ok(Field { range: open + 1..at, quoting });
         }
@@ -107,26 +114,4 @@ fn bare_end(text: &[u8], mut at: usize, delimiter: u8) -> usize {
         at += 8;
     }
     memchr::memchr3(delimiter, b'\n', b'\r', &text[at..]).map_or(text.len(), |offset| at + offset)
-}
-
-impl Field {
-    /// Appends the field's value.
-    #[inline]
-    pub fn copy(&self, text: &[u8], out: &mut Vec<u8>) {
-        let mut rest = &text[self.range.clone()];
-        if self.quoting == Quoting::Escaped {
-            while let Some(quote) = memchr::memchr(b'"', rest) {
-                out.extend_from_slice(&rest[..=quote]);
-                rest = &rest[quote + 2..];
-            }
-        } else if rest.len() <= 32
-            && let Some(block) = text[self.range.start..].first_chunk::<32>()
-        {
-            // A copy of fixed size is two instructions, where one of any size is a call.
-            let end = out.len() + rest.len();
-            out.extend_from_slice(block);
-            return out.truncate(end);
-        }
-        out.extend_from_slice(rest);
-    }
 }

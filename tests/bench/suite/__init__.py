@@ -1,0 +1,1 @@
+"""The benchmark suite. `groups` has the benchmarks, and the other modules their tools."""

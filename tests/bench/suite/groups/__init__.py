@@ -1,0 +1,1 @@
+"""The benchmarks. Importing a module registers those that it has."""

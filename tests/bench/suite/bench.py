@@ -75,8 +75,9 @@ class Bench:
     def command(self, label: str, work: Work, command: Command, floor: bool = False) -> None:
         self.measure(label, work, lambda: timed(command), floor)
         if self.keep:
-            for line in filter(None, [work.reset, command]):
-                print(f"    {shlex.join(line)}", file=sys.stderr)
+            reset = self.folder / f"reset-{len(self.rows) - 1}.sh"
+            reset.write_text(f"{shlex.join(work.reset)}\n")
+            print(f"    sh {reset}\n    {shlex.join(command)}", file=sys.stderr)
 
     def floor(self, label: str, work: Work, command: Command) -> None:
         self.command(label, work, command, floor=True)

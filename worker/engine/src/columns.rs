@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
+use phaseline_values::notation::{InDoubt, standardised};
 use phaseline_values::{BatchStream, Failure, Result, convert};
 
 use crate::offload::offload;
@@ -73,7 +74,9 @@ pub(crate) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
 pub(crate) fn to_inferred(spelled: BatchStream, typed: SchemaRef) -> BatchStream {
     let conversions = spelled.map_ok(move |batch| {
         let typed = typed.clone();
-        offload(move || Ok(vec![convert::batch_to_schema(&batch, &typed, &TimeZone::UTC, 0)?]))
+        offload(move || {
+            Ok(vec![convert::batch_to_schema(&standardised(&batch, InDoubt::Fail)?, &typed, &TimeZone::UTC, 0)?])
+        })
     });
     flatten(conversions.try_buffered(3))
 }

@@ -5,6 +5,7 @@
 mod columns;
 mod dataset;
 mod file;
+mod intake;
 mod offload;
 mod relay;
 mod schema;
@@ -15,5 +16,7 @@ pub use dataset::{DatasetWriter, open_dataset};
 pub use file::{
     Compression, File, Format, Layout, Location, ReadOptions, StagedFile, WriteOptions, read_files, stage_file,
 };
+pub use intake::Intake;
 pub use schema::apply_schema;
 pub use sql::Engine;
+pub use storage::{disk_failure, store_failure};

@@ -20,6 +20,18 @@ pub(crate) struct Lines {
     pub faulty: Vec<(u32, Failure)>,
 }
 
+impl Lines {
+    /// Rows that are known only by their count.
+    pub fn unnumbered(batch: RecordBatch) -> Self {
+        Self { batch, numbers: Vec::new(), faulty: Vec::new() }
+    }
+
+    /// Where `row` starts, if `before` rows of its file came before these.
+    pub fn number(&self, row: usize, before: u64) -> u64 {
+        self.numbers.get(row).copied().unwrap_or(before + row as u64 + 1)
+    }
+}
+
 /// Each call fails once nobody waits for the rows.
 pub(crate) struct RowSender(mpsc::Sender<Piece>);
 
@@ -46,15 +58,17 @@ impl RowSender {
 
 impl RowReceiver {
     /// Ends when the sender is dropped, which does not say that its work succeeded.
+    pub async fn next(&mut self) -> Option<Piece> {
+        self.0.recv().await
+    }
+
+    /// Ends as [`next`](Self::next) does.
     pub async fn forward(mut self, sink: &mut dyn BatchSink) -> Result<()> {
         while let Some(piece) = self.0.recv().await {
             match piece {
                 Piece::Columns(schema) => sink.start(schema).await?,
                 Piece::Rows(batch) => sink.write(batch).await?,
-                Piece::Lines(lines) => match lines.faulty.into_iter().next() {
-                    Some((_, failure)) => return Err(failure),
-                    None => sink.write(lines.batch).await?,
-                },
+                Piece::Lines(_) => return Err(Failure::internal("a file's lines were sent as a query's rows")),
             }
         }
         Ok(())

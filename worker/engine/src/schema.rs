@@ -1,9 +1,11 @@
-//! `schema:` as a transform: keeps some columns, and converts them.
+//! `schema:`: converts columns to the types that a job gives them, and as a transform keeps only those.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
+};
 use arrow::compute::{filter_record_batch, not, nullif};
 use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
@@ -12,7 +14,7 @@ use jiff::tz::TimeZone;
 use phaseline_values::column::{self, Content};
 use phaseline_values::convert::{Converted, Reject, to_field};
 use phaseline_values::row_errors::{RowErrors, with_error_column, with_reasons};
-use phaseline_values::{BatchSink, BatchSource, Failure, Misfit, Result, View, calendar, json};
+use phaseline_values::{BatchSink, BatchSource, Failure, Misfit, Result, View, calendar, json, notation};
 use uuid::Uuid;
 
 use crate::columns::decimal_type;
@@ -26,22 +28,18 @@ pub async fn apply_schema(
     errors: &mut RowErrors<'_>,
     sink: &mut dyn BatchSink,
 ) -> Result<()> {
-    let input = source.schema(View::Spelled);
-    let find = |name| column::find(name, input.fields().iter().map(|field| field.name().as_str()));
-    let positions = columns.iter().map(|(name, _)| find(name).map_err(Failure::data)).collect::<Result<_>>()?;
-    let fields = columns.iter().map(|(name, type_name)| declared(name, type_name)).collect::<Result<Vec<_>>>()?;
-    let schema = Arc::new(Schema::new(fields));
-    let conversion = Arc::new(Conversion { positions, schema: schema.clone(), zone, keeps: errors.keeps() });
-
+    let input = source.schema(View::Written);
+    let conversion = Arc::new(Conversion::of_only(&input, columns, zone, errors.keeps())?);
     errors.start(&input).await?;
-    sink.start(if errors.keeps() { with_error_column(&schema) } else { schema }).await?;
+    sink.start(conversion.output()).await?;
     let mut rows = 0;
-    let mut batches = source.read(View::Spelled);
+    let mut batches = source.read(View::Written);
     while let Some(batch) = batches.try_next().await? {
         let (conversion, given) = (conversion.clone(), batch.clone());
-        let (converted, failed) = offload(move || conversion.apply(&given, rows)).await?;
+        let place = move |row| format!("row {}", rows + row as u64 + 1);
+        let (converted, failed) = offload(move || conversion.apply(&given, Failed::new(), place)).await?;
         rows += batch.num_rows() as u64;
-        errors.reject(&batch, &failed).await?;
+        errors.reject(&batch, &Vec::from_iter(failed)).await?;
         sink.write(converted).await?;
     }
     errors.finish(rows)
@@ -79,41 +77,98 @@ fn decimal(type_name: &str) -> Option<DataType> {
     (scale.max(1)..=DECIMAL256_MAX_PRECISION).contains(&precision).then(|| decimal_type(precision, scale as i8))
 }
 
-struct Conversion {
-    /// Where each column of `schema` is in the input.
-    positions: Vec<usize>,
+/// The rows of a batch that have failed, by their position in it.
+pub(crate) type Failed = BTreeMap<u32, Failure>;
+
+pub(crate) struct Conversion {
+    /// For each column of `schema`: where it is in the input, and whether the job gave it its type.
+    sources: Vec<(usize, bool)>,
     schema: SchemaRef,
     zone: TimeZone,
     keeps: bool,
 }
 
 impl Conversion {
-    /// Returns the output, and the rows that failed, each with the fault in its first bad column.
-    fn apply(&self, batch: &RecordBatch, rows_before: u64) -> Result<(RecordBatch, Vec<(u32, Failure)>)> {
-        let internal = |error: ArrowError| Failure::internal(error.to_string());
-        let (mut columns, mut failed) = (Vec::new(), BTreeMap::new());
-        for (&position, field) in self.positions.iter().zip(self.schema.fields()) {
-            let source = batch.column(position);
-            let Converted { mut array, rejects } = convert(source, field, &self.zone)?;
-            for reject in &rejects {
-                failed.entry(reject.row).or_insert_with(|| reject.failure(source, field, rows_before));
+    /// Leaves out the columns that `types` does not name.
+    fn of_only(input: &Schema, types: &[(String, String)], zone: TimeZone, keeps: bool) -> Result<Self> {
+        let sources = types.iter().map(|(name, _)| Ok((position(input, name)?, true))).collect::<Result<_>>()?;
+        let fields = types.iter().map(|(name, type_name)| declared(name, type_name)).collect::<Result<Vec<_>>>()?;
+        Ok(Self { sources, schema: Arc::new(Schema::new(fields)), zone, keeps })
+    }
+
+    /// Passes on the columns that `types` does not name.
+    pub fn of_some(input: &Schema, types: &[(String, String)], zone: TimeZone, keeps: bool) -> Result<Self> {
+        let mut sources: Vec<_> = (0..input.fields().len()).map(|index| (index, false)).collect();
+        let mut fields = input.fields().to_vec();
+        for (name, type_name) in types {
+            let index = position(input, name)?;
+            if std::mem::replace(&mut sources[index].1, true) {
+                return Err(Failure::data(format!("`schema` gives the column {name:?} two types; remove one")));
             }
-            if !rejects.is_empty() {
-                array =
-                    nullif(&array, &mask(array.len(), rejects.iter().map(|reject| reject.row))).map_err(internal)?;
-            }
-            columns.push(array);
+            fields[index] = Arc::new(declared(input.field(index).name(), type_name)?);
         }
-        let converted = RecordBatch::try_new(self.schema.clone(), columns).map_err(internal)?;
+        Ok(Self { sources, schema: Arc::new(Schema::new(fields)), zone, keeps })
+    }
+
+    pub fn output(&self) -> SchemaRef {
+        if self.keeps { with_error_column(&self.schema) } else { self.schema.clone() }
+    }
+
+    /// The columns that the job gave a type, each with its position in the input.
+    pub fn declared(&self) -> impl Iterator<Item = (usize, &Field)> {
+        let columns = self.sources.iter().zip(self.schema.fields());
+        columns.filter(|((_, is_declared), _)| *is_declared).map(|((position, _), field)| (*position, &**field))
+    }
+
+    /// Returns the output, and adds to `failed` the rows that do not fit, each with the fault in its first bad column.
+    pub fn apply(
+        &self,
+        batch: &RecordBatch,
+        mut failed: Failed,
+        place: impl Fn(usize) -> String,
+    ) -> Result<(RecordBatch, Failed)> {
+        let mut columns = Vec::new();
+        for (&(position, is_declared), field) in self.sources.iter().zip(self.schema.fields()) {
+            let source = batch.column(position);
+            if !is_declared {
+                columns.push(source.clone());
+                continue;
+            }
+            let standard = notation::for_target(source, batch.schema_ref().field(position), field)?;
+            let Converted { array, rejects } = convert(&standard, field, &self.zone)?;
+            for reject in &rejects {
+                let failure = || reject.failure(source, field, 0).in_place(&place(reject.row));
+                failed.entry(reject.row as u32).or_insert_with(failure);
+            }
+            columns.push(without_rows(&array, rejects.iter().map(|reject| reject.row))?);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let converted = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(internal)?;
         let output = if self.keeps {
-            let reasons = (0..batch.num_rows()).map(|row| failed.get(&row).map(|failure| &failure.message));
+            let reasons = (0..batch.num_rows() as u32).map(|row| failed.get(&row).map(|failure| &failure.message));
             with_reasons(&converted, reasons.collect())?
+        } else if failed.is_empty() {
+            converted
         } else {
-            let passed = not(&mask(batch.num_rows(), failed.keys().copied()));
+            let passed = not(&mask(batch.num_rows(), failed.keys().map(|&row| row as usize)));
             passed.and_then(|passed| filter_record_batch(&converted, &passed)).map_err(internal)?
         };
-        Ok((output, failed.into_iter().map(|(row, failure)| (row as u32, failure)).collect()))
+        Ok((output, failed))
     }
+}
+
+fn position(input: &Schema, name: &str) -> Result<usize> {
+    let names = input.fields().iter().map(|field| field.name().as_str());
+    column::find(name, names).map_err(|why| Failure::data(format!("in `schema`, {why}")))
+}
+
+fn internal(error: ArrowError) -> Failure {
+    Failure::internal(error.to_string())
+}
+
+/// With NULL in those rows.
+pub(crate) fn without_rows(array: &ArrayRef, rows: impl ExactSizeIterator<Item = usize>) -> Result<ArrayRef> {
+    if rows.len() == 0 { Ok(array.clone()) } else { nullif(array, &mask(array.len(), rows)).map_err(internal) }
 }
 
 fn mask(length: usize, rows: impl Iterator<Item = usize>) -> BooleanArray {

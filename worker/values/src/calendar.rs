@@ -23,7 +23,8 @@ const MAX_DAYS: u64 = 2_145_042_905;
 /// The end of the year 262,142.
 const MAX_SECONDS: u64 = 8_210_266_876_799;
 
-pub(crate) const NOT_A_DATE: Misfit = Misfit::Unreadable("a date as YYYY-MM-DD, such as 2027-01-31");
+pub(crate) const NOT_A_DATE: Misfit =
+    Misfit::Unreadable("a date as YYYY-MM-DD, such as 2027-01-31, or in a file's `date_format`");
 pub const NOT_A_TIMESTAMP: Misfit =
     Misfit::Unreadable("YYYY-MM-DD HH:MM:SS, such as 2027-01-31 14:30:00, with or without an offset such as +01:00");
 const NOT_A_TIME: Misfit = Misfit::Unreadable("a time of day as HH:MM:SS, such as 14:30:00");

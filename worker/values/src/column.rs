@@ -57,7 +57,7 @@ impl Content {
     }
 }
 
-fn marked(mut field: Field, key: &str, value: impl ToString) -> Field {
+pub(crate) fn marked(mut field: Field, key: &str, value: impl ToString) -> Field {
     field.metadata_mut().insert(key, value.to_string());
     field
 }

@@ -85,9 +85,15 @@ impl Failure {
     /// Names `row` at the start of the message, in place of any other.
     #[must_use]
     pub fn in_row(self, row: u64) -> Self {
+        self.in_place(&format!("row {row}"))
+    }
+
+    /// Names `place`, such as a file's line, at the start of the message, in place of any row.
+    #[must_use]
+    pub fn in_place(self, place: &str) -> Self {
         let message = match self.split_row() {
-            Some((_, rest)) => format!("row {row}{rest}"),
-            None => format!("row {row}: {self}"),
+            Some((_, rest)) => format!("{place}{rest}"),
+            None => format!("{place}: {self}"),
         };
         Self { message, ..self }
     }

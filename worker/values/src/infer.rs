@@ -8,6 +8,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataT
 use crate::calendar::{self, Moment, NANOS_PER_SECOND, SECONDS_PER_DAY};
 use crate::column::{self, Spelling};
 use crate::misfit::shortened;
+use crate::notation::unmarked;
 use crate::number::{Number, read_float};
 
 /// A column is plainly text, and is read no further, once this many more of its values have no type than have one.
@@ -45,8 +46,8 @@ impl Inference {
     /// The schema of [`View::Typed`](crate::View::Typed). Converting the observed rows to it cannot fail.
     pub fn finish(self) -> SchemaRef {
         let fields = self.schema.fields().iter().zip(self.columns).map(|(field, column)| match column {
-            Some(column) => Arc::new(column::settled(field, column.data_type())),
-            None => field.clone(),
+            Some(column) => Arc::new(column::settled(&unmarked(field), column.data_type())),
+            None => unmarked(field),
         });
         Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), self.schema.metadata().clone()))
     }

@@ -7,6 +7,7 @@ mod failure;
 pub mod infer;
 pub mod json;
 mod misfit;
+pub mod notation;
 pub mod number;
 pub mod path;
 pub mod row_errors;

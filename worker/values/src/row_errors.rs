@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use crate::{BatchSink, Failure, Result};
+use crate::{BatchSink, Failure, Result, notation};
 
 /// The column that says why a row failed.
 pub const ERROR_COLUMN: &str = "SQLError";
@@ -53,7 +53,7 @@ impl<'a> RowErrors<'a> {
     /// Opens the errors dataset, which exists even if no row fails.
     pub async fn start(&mut self, input: &SchemaRef) -> Result<()> {
         let Policy::Route(sink) = &mut self.policy else { return Ok(()) };
-        sink.start(with_error_column(input)).await
+        sink.start(with_error_column(&notation::as_text(input))).await
     }
 
     /// Takes the rows of `input` that failed, in order. Fails if the step must; each failure should name its row.

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::Result;
+use crate::notation::Stretch;
 
 /// A producer ends a batch at this many rows or about this many bytes, whichever comes first.
 pub const BATCH_ROWS: usize = 8192;
@@ -16,7 +17,10 @@ pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 /// How to read the columns that arrived as text (see [`crate::column::Spelling`]).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
-    /// As they were written: for a text file, or for a table whose own types decide.
+    /// Exactly as they were written, for a target whose own types decide. Each batch's fields have their
+    /// [notation](crate::notation), which [`convert`](crate::convert) obeys.
+    Written,
+    /// As they were written, unless that was in another notation than the standard one: for a text file.
     Spelled,
     /// As the type that all their values fit with nothing lost.
     Typed,
@@ -29,6 +33,10 @@ pub trait BatchSink: Send {
 
     /// Waits while the reader is behind.
     async fn write(&mut self, batch: RecordBatch) -> Result<()>;
+
+    /// Follows the last row, and only if some column was not in the standard notation. A sink that takes an ingest's
+    /// rows must heed it.
+    fn set_notations(&mut self, _stretches: Vec<Stretch>) {}
 }
 
 pub trait BatchSource: Send + Sync {

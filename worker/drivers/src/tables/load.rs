@@ -90,7 +90,7 @@ impl Run {
         mut held: Option<&mut Spool>,
     ) -> Result<Loaded> {
         let (observer, zone) = (self.attempt.observer.clone(), self.attempt.zone.clone());
-        let batches = source.read(View::Spelled).inspect_ok(move |batch| observer.add_rows(batch.num_rows() as u64));
+        let batches = source.read(View::Written).inspect_ok(move |batch| observer.add_rows(batch.num_rows() as u64));
         if errors.fails() {
             let (columns, loading, mut read) = (loading.columns.clone(), loading.clone(), 0);
             let converted = batches.map(move |batch| {

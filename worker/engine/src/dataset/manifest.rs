@@ -1,6 +1,7 @@
 //! The file that makes a dataset exist. It is written last.
 
 use object_store::path::Path;
+use phaseline_values::notation::Stretch;
 use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u32 = 1;
@@ -14,6 +15,9 @@ pub(super) struct Manifest {
     pub tail: String,
     /// An IPC stream in hex with the typed schema, where that differs.
     pub typed: Option<String>,
+    /// Empty if all is in the standard notation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stretches: Vec<Stretch>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Datasets between tasks: Arrow IPC parts and a manifest in the object store.
 
 mod manifest;
+mod notations;
 mod reader;
 mod writer;
 

@@ -7,21 +7,25 @@ use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use phaseline_values::notation::{InDoubt, Notation, Stretch, standard_schema, standardised};
 use phaseline_values::{BatchSource, BatchStream, Failure, Result, View};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::decode;
 use super::manifest::{Manifest, Part, manifest_path, part_path};
+use super::notations::{mark, overall};
 use crate::columns::{flatten, to_inferred};
 use crate::offload::{joined, offload};
 use crate::storage::{NOT_IN_STORE, store_failure};
 
 struct Dataset {
     folder: Folder,
+    written: SchemaRef,
     spelled: SchemaRef,
+    stretches: Arc<[Stretch]>,
     typed: SchemaRef,
     parts: Vec<Part>,
     tail: Vec<RecordBatch>,
@@ -29,9 +33,9 @@ struct Dataset {
 }
 
 #[derive(Clone)]
-struct Folder {
-    store: Arc<dyn ObjectStore>,
-    path: Path,
+pub(super) struct Folder {
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
 }
 
 /// Opens what a [`DatasetWriter`](super::DatasetWriter) finished at `path`.
@@ -43,35 +47,37 @@ pub async fn open_dataset(store: Arc<dyn ObjectStore>, path: Path) -> Result<Arc
         let stream = hex::decode(hex).map_err(|error| folder.damaged(error))?;
         decode(Buffer::from_vec(stream)).map_err(|error| folder.damaged(error))
     };
-    let (spelled, tail) = embedded(&manifest.tail)?;
+    let (stored, tail) = embedded(&manifest.tail)?;
+    let written = overall(&stored, &manifest.stretches);
+    let (spelled, stretches) = (standard_schema(&written), manifest.stretches.into());
     let typed = match &manifest.typed {
         Some(typed) => embedded(typed)?.0,
-        None => spelled.clone(),
+        None => stored,
     };
     let parts = manifest.parts;
     let tail_size = (row_count(&tail), manifest.tail.len() as u64 / 2);
     let size = parts.iter().fold(tail_size, |(rows, bytes), part| (rows + part.rows, bytes + part.bytes));
-    Ok(Arc::new(Dataset { folder, spelled, typed, parts, tail, size }))
+    Ok(Arc::new(Dataset { folder, written, spelled, stretches, typed, parts, tail, size }))
 }
 
 impl BatchSource for Dataset {
     fn schema(&self, view: View) -> SchemaRef {
         match view {
+            View::Written => self.written.clone(),
             View::Spelled => self.spelled.clone(),
             View::Typed => self.typed.clone(),
         }
     }
 
     fn read(&self, view: View) -> BatchStream {
-        let folder = self.folder.clone();
-        // Spawned, so that a fetch goes on while the reader is busy and does not poll.
-        let fetch = move |part| AbortOnDropHandle::new(tokio::spawn(folder.clone().read_part(part))).map(joined);
-        let parts = stream::iter(self.parts.clone()).map(fetch).buffered(2);
-        let batches = flatten(parts.chain(stream::iter([Ok(self.tail.clone())])));
-        if view == View::Typed && self.typed != self.spelled {
-            to_inferred(batches, self.typed.clone())
-        } else {
-            batches
+        let batches = self.folder.clone().read(self.parts.clone(), self.tail.clone(), self.stretches.clone());
+        match view {
+            View::Typed if self.typed != self.written => to_inferred(batches, self.typed.clone()),
+            View::Spelled if self.written.fields().iter().any(|field| Notation::of(field).is_some()) => {
+                let rewrite = |batch| offload(move || Ok(vec![standardised(&batch, InDoubt::Fail)?]));
+                flatten(batches.map_ok(rewrite).try_buffered(3))
+            }
+            _ => batches,
         }
     }
 
@@ -81,6 +87,13 @@ impl BatchSource for Dataset {
 }
 
 impl Folder {
+    /// The rows as they were written.
+    pub fn read(self, parts: Vec<Part>, tail: Vec<RecordBatch>, stretches: Arc<[Stretch]>) -> BatchStream {
+        // Spawned, so that a fetch goes on while the reader is busy and does not poll.
+        let fetch = move |part| AbortOnDropHandle::new(tokio::spawn(self.clone().read_part(part))).map(joined);
+        mark(flatten(stream::iter(parts).map(fetch).buffered(2).chain(stream::iter([Ok(tail)]))), stretches)
+    }
+
     async fn read_part(self, part: Part) -> Result<Vec<RecordBatch>> {
         let content = self.get(&part_path(&self.path, part.number)).await?;
         offload(move || {

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use phaseline_values::infer::Inference;
+use phaseline_values::notation::{InDoubt, Notation, Stretch, standardised};
 use phaseline_values::{BatchSink, Failure, Result};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::encode;
 use super::manifest::{Manifest, Part, VERSION, manifest_path, part_path};
+use super::reader::Folder;
 use crate::columns::conform;
 use crate::offload::{joined, offload};
 use crate::storage::store_failure;
@@ -38,6 +41,9 @@ pub struct DatasetWriter {
 struct OpenResult {
     schema: SchemaRef,
     inference: Arc<Mutex<Inference>>,
+    /// What it found, once all rows are in.
+    inferred: Option<Inference>,
+    stretches: Vec<Stretch>,
     rows: u64,
     pending: Vec<RecordBatch>,
     pending_bytes: usize,
@@ -51,33 +57,53 @@ impl DatasetWriter {
 
     /// Names each spelled column that is text only because of a few values. Call it after the last row.
     pub async fn remarks(&mut self) -> Result<Vec<String>> {
-        self.upload_pending_over(TAIL_BYTES).await?;
-        let Some(result) = &self.result else { return Ok(Vec::new()) };
-        let mut inference = result.inference.lock().await.clone();
-        result.pending.iter().for_each(|batch| inference.observe(batch));
-        Ok(inference.remarks())
+        Ok(self.inferred().await?.map(|inference| inference.remarks()).unwrap_or_default())
     }
 
     /// Makes the dataset durable and returns its number of rows, or `None` if no result was started.
     pub async fn finish(mut self) -> Result<Option<u64>> {
-        self.upload_pending_over(TAIL_BYTES).await?;
-        self.await_uploads(0).await?;
-        let Some(result) = self.result else { return Ok(None) };
-        let mut inference = Arc::into_inner(result.inference)
-            .ok_or_else(|| Failure::internal("a dataset was finished while still being written"))?
-            .into_inner();
-        result.pending.iter().for_each(|batch| inference.observe(batch));
+        let (Some(inference), Some(result)) = (self.inferred().await?, self.result) else { return Ok(None) };
         let typed = inference.finish();
-        self.parts.sort_by_key(|part| part.number);
         let manifest = Manifest {
             version: VERSION,
             parts: self.parts,
             tail: hex::encode(encode(&result.schema, &result.pending, result.pending_bytes)?),
+            stretches: result.stretches,
             typed: (typed != result.schema).then(|| encode(&typed, &[], 0).map(hex::encode)).transpose()?,
         };
         let json = serde_json::to_vec(&manifest).map_err(|error| Failure::internal(error.to_string()))?;
         put(&self.store, &manifest_path(&self.path), json).await?;
         Ok(Some(result.rows))
+    }
+
+    /// Comes after the last row. A column in another notation takes a second pass, since only then is that known.
+    async fn inferred(&mut self) -> Result<Option<Inference>> {
+        self.upload_pending_over(TAIL_BYTES).await?;
+        self.await_uploads(0).await?;
+        self.parts.sort_by_key(|part| part.number);
+        let Some(result) = &mut self.result else { return Ok(None) };
+        if result.inferred.is_some() {
+            return Ok(result.inferred.clone());
+        }
+        let mut inference = result.inference.lock().await.clone();
+        let carried = result.schema.fields().iter().filter_map(|field| Notation::of(field));
+        let found = result.stretches.iter().flat_map(|stretch| stretch.notations.values().cloned());
+        if carried.chain(found).any(|notation| notation.decides_type()) {
+            let folder = Folder { store: self.store.clone(), path: self.path.clone() };
+            let mut batches = folder.read(self.parts.clone(), result.pending.clone(), result.stretches.clone().into());
+            inference = Inference::new(result.schema.clone());
+            while let Some(batch) = batches.try_next().await? {
+                inference = offload(move || {
+                    inference.observe(&standardised(&batch, InDoubt::Pick)?);
+                    Ok(inference)
+                })
+                .await?;
+            }
+        } else {
+            result.pending.iter().for_each(|batch| inference.observe(batch));
+        }
+        result.inferred = Some(inference);
+        Ok(result.inferred.clone())
     }
 
     async fn upload_pending_over(&mut self, threshold: usize) -> Result<()> {
@@ -126,7 +152,15 @@ impl BatchSink for DatasetWriter {
             deleted.map_err(|error| store_failure("replace a dataset", &error))?;
         }
         let inference = Arc::new(Mutex::new(Inference::new(schema.clone())));
-        self.result = Some(OpenResult { schema, inference, rows: 0, pending: Vec::new(), pending_bytes: 0 });
+        self.result = Some(OpenResult {
+            schema,
+            inference,
+            inferred: None,
+            stretches: Vec::new(),
+            rows: 0,
+            pending: Vec::new(),
+            pending_bytes: 0,
+        });
         Ok(())
     }
 
@@ -143,7 +177,14 @@ impl BatchSink for DatasetWriter {
         result.pending_bytes += sizes.sum::<usize>();
         result.rows += batch.num_rows() as u64;
         result.pending.push(batch);
+        result.inferred = None;
         self.upload_pending_over(PART_BYTES).await
+    }
+
+    fn set_notations(&mut self, stretches: Vec<Stretch>) {
+        if let Some(result) = &mut self.result {
+            (result.stretches, result.inferred) = (stretches, None);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Users' files, in and out. A format turns bytes into rows or back; `input` and `output` know where the bytes live.
 
+mod compression;
+mod content;
 mod csv;
 mod decoding;
 mod ingest;
@@ -9,6 +11,9 @@ mod options;
 mod output;
 mod parquet;
 mod publish;
+mod union;
+mod table;
+mod xlsx;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +22,7 @@ pub use ingest::read_files;
 use object_store::ObjectStore;
 use object_store::path::Path;
 pub use options::{Compression, Format, Layout, ReadOptions, WriteOptions};
-use publish::{Chunk, Chunks, in_column, refuse_repeated_names};
+use publish::{Chunk, Chunks, in_column, is_number, refuse_repeated_names};
 pub use publish::{StagedFile, stage_file};
 
 /// The most columns that a file may have: as many as a spreadsheet.

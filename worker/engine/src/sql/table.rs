@@ -59,14 +59,14 @@ impl Table {
         if is_numbered_repeat { Arc::new(Field::clone(&field).with_name(name)) } else { field }
     }
 
-    /// Reads the spelled view, so that only the columns in use are converted.
+    /// Reads the written view, so that only the columns in use are converted.
     fn read(&self) -> Result<BatchStream> {
         let typed = Arc::new(self.source.schema(View::Typed).project(&self.columns)?);
-        let is_typed = self.source.schema(View::Spelled).project(&self.columns)? == *typed;
+        let is_typed = self.source.schema(View::Written).project(&self.columns)? == *typed;
         let columns = self.columns.clone();
         let project =
             move |batch: RecordBatch| batch.project(&columns).map_err(|error| Failure::internal(error.to_string()));
-        let spelled = self.source.read(View::Spelled).map(move |batch| project(batch?)).boxed();
+        let spelled = self.source.read(View::Written).map(move |batch| project(batch?)).boxed();
         Ok(if is_typed { spelled } else { to_inferred(spelled, typed) })
     }
 

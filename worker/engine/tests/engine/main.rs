@@ -1,12 +1,18 @@
 //! The crate through its public API.
 
+mod compression;
 mod csv;
+mod csv_out;
 mod datasets;
 mod expressions;
+mod ingest;
 mod json;
+mod notations;
 mod outputs;
 mod parquet;
 mod queries;
 mod running;
 mod schema;
 mod support;
+mod xlsx_in;
+mod xlsx_out;

@@ -11,6 +11,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use phaseline_engine::{
     DatasetWriter, File, Format, Location, ReadOptions, WriteOptions, open_dataset, read_files, stage_file,
 };
+use phaseline_values::notation::Stretch;
 use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, Result, View};
@@ -24,11 +25,12 @@ pub struct Rows {
     pub batches: Vec<RecordBatch>,
     /// Ends each read, and refuses each write.
     pub failure: Option<Failure>,
+    pub stretches: Vec<Stretch>,
 }
 
 impl Rows {
     pub fn of(batch: RecordBatch) -> Self {
-        Self { schema: Some(batch.schema()), batches: vec![batch], failure: None }
+        Self { schema: Some(batch.schema()), batches: vec![batch], ..Self::default() }
     }
 
     pub fn columns(columns: Vec<(&str, ArrayRef)>) -> Self {
@@ -45,7 +47,11 @@ impl Rows {
     }
 
     pub async fn read_from(source: &Source, view: View) -> Result<Self> {
-        Ok(Self { schema: Some(source.schema(view)), batches: source.read(view).try_collect().await?, failure: None })
+        Ok(Self {
+            schema: Some(source.schema(view)),
+            batches: source.read(view).try_collect().await?,
+            ..Self::default()
+        })
     }
 
     pub fn source(&self) -> Source {
@@ -76,6 +82,7 @@ impl Rows {
         for batch in &self.batches {
             sink.write(batch.clone()).await?;
         }
+        sink.set_notations(self.stretches.clone());
         Ok(())
     }
 
@@ -99,6 +106,10 @@ impl BatchSink for Rows {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         self.batches.push(batch);
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn set_notations(&mut self, stretches: Vec<Stretch>) {
+        self.stretches = stretches;
     }
 }
 

@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
 
 use crate::column::{self, Spelling};
+use crate::notation::for_target;
 use crate::text::Texts;
 use crate::{BatchStream, Failure, Misfit, Result};
 
@@ -51,7 +52,9 @@ pub fn with_misfits(
     if batch.num_columns() != fields.len() {
         return Err(Failure::internal(format!("{} columns cannot become {}", batch.num_columns(), fields.len())));
     }
-    let converted = batch.columns().iter().zip(fields).map(|(array, field)| to_field(array, field, zone));
+    let sources = batch.columns().iter().zip(batch.schema_ref().fields());
+    let converted =
+        sources.zip(fields).map(|((array, source), field)| to_field(&for_target(array, source, field)?, field, zone));
     let converted = converted.collect::<Result<Vec<_>>>()?;
 
     let mut failed = BTreeMap::new();

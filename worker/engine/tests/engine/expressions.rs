@@ -6,7 +6,7 @@ use phaseline_values::column::has_inferred_precision;
 
 use crate::support::*;
 
-const ROW: &str = "i,d,day,ts,code,blank\n7,2.50,2027-01-31,2027-01-03 14:05:09.25,\"1,000\",\n";
+const ROW: &str = "i,d,day,ts,code,blank\n7,2.50,2027-01-31,2027-01-03 14:05:09.25,\"$1,000\",\n";
 
 async fn query(sql: &str, table: &Source) -> Result<Rows> {
     let mut rows = Rows::default();
@@ -73,7 +73,7 @@ async fn failures_say_what_to_do() {
         ("to_char(day, code)", "must be plain text"),
         ("to_date('31.02.2027', 'DD.MM.YYYY')", "cannot read '31.02.2027': there is no such date"),
         ("to_date('1.2.2027 x', 'DD.MM.YYYY')", "more text"),
-        ("code > 5", "column code: Cannot cast string '1,000' to value of bigint type; clean the text"),
+        ("code > 5", "column code: Cannot cast string '$1,000' to value of bigint type; clean the text"),
         ("i LIKE '7%'", "write i::text LIKE"),
         ("code * 2", "cast one side"),
     ];

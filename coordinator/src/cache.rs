@@ -16,6 +16,10 @@ pub struct Cache {
 }
 
 impl Cache {
+    pub fn has(&self, id: &str) -> bool {
+        self.young.contains_key(id) || self.old.contains_key(id)
+    }
+
     pub fn take(&mut self, id: &str) -> Option<Arc<Record>> {
         let young = self.young.remove(id).inspect(|record| self.young_bytes -= record.submission.bytes);
         young.or_else(|| self.old.remove(id))

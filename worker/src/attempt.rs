@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use phaseline_drivers::Observer;
-use phaseline_proto::v1::{self, LogChunk, LogLine};
+use phaseline_proto::v1::{self, LogChunk, LogLine, Passed};
 use phaseline_values::{Failure, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +20,16 @@ pub struct Attempt {
     /// Until the claim is answered, a coordinator that does not know the attempt is no reason to stop it.
     pub claimed: AtomicBool,
     rows: AtomicU64,
+    ahead: Mutex<Ahead>,
+
     log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Ahead {
+    passed: Vec<Passed>,
+    /// The coordinator has been told, or is about to be, which step the attempt is on.
+    has_ended: bool,
 }
 
 #[derive(Default)]
@@ -40,12 +49,31 @@ impl Attempt {
             stop: CancellationToken::new(),
             claimed: AtomicBool::new(false),
             rows: AtomicU64::new(0),
+            ahead: Mutex::default(),
             log: Mutex::default(),
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, Log> {
         self.log.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    /// Notes a success and lets the attempt start the next step, or hands the success back if it may not.
+    pub fn run_ahead(&self, success: v1::Success, took: Duration) -> Option<v1::Success> {
+        let mut ahead = self.ahead.lock().expect("no holder panics");
+        if ahead.has_ended {
+            return Some(success);
+        }
+        ahead.passed.push(Passed { success: Some(success), took: took.try_into().ok() });
+        self.rows.store(0, Ordering::Relaxed);
+        None
+    }
+
+    /// Keeps the attempt to the step that it is on, and returns those before it.
+    pub fn stop_running_ahead(&self) -> Vec<Passed> {
+        let mut ahead = self.ahead.lock().expect("no holder panics");
+        ahead.has_ended = true;
+        ahead.passed.clone()
     }
 
     /// Names the step that later lines belong to, and the values that they must not show.

@@ -18,7 +18,7 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 type Question = (Item, oneshot::Sender<Answer>);
 
-/// Unbounded, since each slot asks one thing at a time.
+/// Unbounded, since each slot has at most two items under way.
 pub struct Exchange(mpsc::UnboundedSender<Question>);
 
 impl Exchange {
@@ -30,9 +30,15 @@ impl Exchange {
 
     /// Waits for as long as it takes some coordinator to answer.
     pub async fn ask(&self, attempt: &Attempt, kind: Kind) -> Answer {
+        self.send(attempt, kind).await.unwrap_or_default()
+    }
+
+    /// The item goes out whether or not its answer is awaited.
+    pub fn send(&self, attempt: &Attempt, kind: Kind) -> oneshot::Receiver<Answer> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send((Item { attempt: Some(attempt.id.clone()), kind: Some(kind) }, reply));
-        answer.await.unwrap_or_default()
+        let passed = if matches!(kind, Kind::Claim(_)) { Vec::new() } else { attempt.stop_running_ahead() };
+        let _ = self.0.send((Item { attempt: Some(attempt.id.clone()), kind: Some(kind), passed }, reply));
+        answer
     }
 }
 

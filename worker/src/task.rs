@@ -1,6 +1,7 @@
 //! A slot's work, from a message on: claim, acknowledge, run, report, and go on while the job has a next task.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use phaseline_proto::trace;
 use phaseline_proto::v1::assignment::Task;
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::report::Outcome;
-use phaseline_proto::v1::{self, Assignment, Claim, Report};
+use phaseline_proto::v1::{self, Assignment, CatchUp, Claim, Report};
 use phaseline_queue::{Delivery, Message};
 use phaseline_spec::plan::PLAN_VERSION;
 use phaseline_values::{Effect, Failure};
@@ -24,6 +25,10 @@ use crate::{Worker, outcome};
 
 /// A draining worker gives an unanswered claim this long, since the claim may have been stored.
 const LAST_CLAIM_PATIENCE: Duration = Duration::from_secs(5);
+
+/// No step starts this long after the coordinator last had its say, so a cancel misses none by more.
+const LONGEST_RUN_AHEAD: Duration = Duration::from_millis(100);
+const QUICK_STEP: Duration = Duration::from_millis(20);
 
 /// A claimed task.
 pub struct Claimed<'a> {
@@ -91,12 +96,34 @@ impl Claimed<'_> {
         }
     }
 
+    /// Runs ahead for as long as steps are quick. The outcome is that of the last step that it started.
     async fn run_operators(&self, operators: &[v1::Operator]) -> Result<v1::Success, v1::Failure> {
-        let mut last = v1::Success::default();
-        for operator in operators {
-            last = self.run_operator(operator).await?;
+        let (last, earlier) = operators.split_last().ok_or_else(|| self.too_new("it has no step"))?;
+        if earlier.is_empty() {
+            return self.run_operator(last).await;
         }
-        Ok(last)
+        for operator in earlier {
+            let started = Instant::now();
+            let success = self.run_or_catch_up(operator).await?;
+            let must_ask = self.asked_at.elapsed() > LONGEST_RUN_AHEAD
+                || self.attempt.stop.is_cancelled()
+                || self.worker.draining.is_cancelled();
+            let kept = if must_ask { Some(success) } else { self.attempt.run_ahead(success, started.elapsed()) };
+            if let Some(success) = kept {
+                return Ok(success);
+            }
+        }
+        self.run_or_catch_up(last).await
+    }
+
+    /// A step that takes a while is made known, with those before it.
+    async fn run_or_catch_up(&self, operator: &v1::Operator) -> Result<v1::Success, v1::Failure> {
+        let mut running = pin!(self.run_operator(operator));
+        if let Ok(outcome) = tokio::time::timeout(QUICK_STEP, &mut running).await {
+            return outcome;
+        }
+        drop(self.worker.exchange.send(self.attempt, Kind::CatchUp(CatchUp {})));
+        running.await
     }
 
     /// Transient, since another worker of a rollout may be newer.

@@ -24,7 +24,7 @@ impl Transition<'_> {
             return if held.token == by.token { Ok(()) } else { Err(Refused::Stale) };
         }
         let target = self.job.plan.steps[step].action.connection().and_then(|name| by.targets.get(name)).cloned();
-        let claim = Claim { token: by.token, at: self.moment.now, target };
+        let mut claim = Claim { token: by.token, at: self.moment.now, target, ahead: None };
         if let Some(settling) = &task.settling {
             if settling.attempt.target != claim.target {
                 self.give_up_settling(step, "its connection now points at another database");
@@ -32,12 +32,13 @@ impl Transition<'_> {
             }
         } else {
             self.begin_attempt(step, by.worker);
+            claim.ahead = self.job.steps_ahead(step);
         }
         self.step(step).task.get_or_insert_default().claim = Some(claim);
         Ok(())
     }
 
-    fn begin_attempt(&mut self, step: usize, worker: String) {
+    pub(super) fn begin_attempt(&mut self, step: usize, worker: String) {
         let now = self.moment.now;
         let status = self.step(step);
         (status.state, status.worker) = (State::Running, worker);
@@ -54,7 +55,7 @@ impl Transition<'_> {
         }
     }
 
-    fn held(&self, token: &str) -> Result<(usize, Claim), Refused> {
+    pub(super) fn held(&self, token: &str) -> Result<(usize, Claim), Refused> {
         self.job.held_by(token).map(|(step, claim)| (step, claim.clone())).ok_or(Refused::Stale)
     }
 
@@ -68,8 +69,8 @@ impl Transition<'_> {
 
     pub(super) fn report(&mut self, token: &str, outcome: Outcome) -> Result<(), Refused> {
         let Ok((step, claim)) = self.held(token) else {
-            // An attempt that was given up for lost still knows best that it committed.
-            let is_settled = |settling: &Settling| settling.attempt.token == token;
+            // An attempt that was given up for lost still knows best that it committed, if it is plain which step it means.
+            let is_settled = |settling: &Settling| settling.attempt.token == token && settling.attempt.ahead.is_none();
             let step = self.job.steps.iter().position(|status| status.settling().is_some_and(is_settled));
             let (Some(step), Outcome::Success(success)) = (step, outcome) else { return Err(Refused::Stale) };
             self.succeed(step, success);
@@ -77,7 +78,11 @@ impl Transition<'_> {
         };
         let settling = self.job.steps[step].settling().is_some();
         match outcome {
-            Outcome::Success(success) => self.succeed(step, success),
+            Outcome::Success(success) => {
+                let settled = self.job.steps[step].settling().cloned();
+                self.succeed(step, success);
+                settled.into_iter().for_each(|settled| self.settle_next(step, settled));
+            }
             Outcome::Failure(failure, _) if settling => self.settling_failed(step, &failure),
             Outcome::Failure(failure, effect) => self.attempt_failed(step, claim, failure, effect),
             Outcome::Settled(_) if !settling => return Err(Refused::Stale),
@@ -89,8 +94,8 @@ impl Transition<'_> {
         Ok(())
     }
 
-    pub(super) fn report_and_claim(&mut self, token: &str, outcome: Outcome, next: Claimant) -> Result<(), Refused> {
-        self.report(token, outcome)?;
+    /// Claims a task that this transition has made ready, if there is one.
+    pub(super) fn claim_next(&mut self, next: Claimant) -> Result<(), Refused> {
         self.advance();
         let is_ready = |&&step: &&usize| self.job.steps[step].task.as_ref().is_some_and(Task::is_ready);
         match self.effects.changed_steps.iter().find(is_ready) {
@@ -113,24 +118,28 @@ impl Transition<'_> {
         Ok(())
     }
 
-    fn succeed(&mut self, step: usize, success: Success) {
+    pub(super) fn succeed(&mut self, step: usize, success: Success) {
         let status = self.end(step, State::Succeeded, None);
         (status.success, status.partly_committed) = (Some(success), false);
     }
 
     pub(super) fn attempt_failed(&mut self, step: usize, attempt: Claim, cause: Failure, effect: Effect) {
         if self.job.plan.steps[step].action.access().is_none() {
-            self.conclude(step, &attempt.token, cause, Ok(Effect::None));
+            self.conclude(step, &attempt, cause, Ok(Effect::None));
         } else if effect == Effect::Unknown {
-            let what = cause.error.as_ref().map_or("the attempt was stopped", |error| &error.message);
-            self.log(Some(step), format!("{what}; finding out what became of the attempt"));
-            let deadline = self.moment.now + self.moment.settle_timeout;
-            self.step(step).error.clone_from(&cause.error);
-            let settling = Some(Settling { attempt, cause, deadline, tries: 0 });
-            self.give_task(step, Task { settling, ..Task::default() });
+            self.start_settling(step, attempt, cause);
         } else {
-            self.conclude(step, &attempt.token, cause, Ok(effect));
+            self.conclude(step, &attempt, cause, Ok(effect));
         }
+    }
+
+    pub(super) fn start_settling(&mut self, step: usize, attempt: Claim, cause: Failure) {
+        let what = cause.error.as_ref().map_or("the attempt was stopped", |error| &error.message);
+        self.log(Some(step), format!("{what}; finding out what became of the attempt"));
+        let deadline = self.moment.now + self.moment.settle_timeout;
+        self.step(step).error.clone_from(&cause.error);
+        let settling = Some(Settling { attempt, cause, deadline, tries: 0 });
+        self.give_task(step, Task { settling, ..Task::default() });
     }
 
     fn settling_failed(&mut self, step: usize, failure: &Failure) {
@@ -160,11 +169,11 @@ impl Transition<'_> {
     /// `proof` is of the attempt's effect, or why there is none.
     fn settled(&mut self, step: usize, proof: Result<Effect, &str>) {
         let Some(Settling { attempt, cause, .. }) = self.job.steps[step].settling().cloned() else { return };
-        self.conclude(step, &attempt.token, cause, proof);
+        self.conclude(step, &attempt, cause, proof);
     }
 
     /// Decides what follows a failed attempt, given its effect or the reason why that is unknown.
-    fn conclude(&mut self, step: usize, token: &str, failure: Failure, effect: Result<Effect, &str>) {
+    fn conclude(&mut self, step: usize, attempt: &Claim, failure: Failure, effect: Result<Effect, &str>) {
         let plan = self.job.plan.clone();
         let policy = &plan.steps[step].policy;
         let stop = self.job.stop_of(step);
@@ -180,7 +189,7 @@ impl Transition<'_> {
         let resumes = effect.is_ok() && self.job.resumes(step);
         let safe = effect == Ok(Effect::None) || resumes || policy.idempotent;
         let retry = wanted && safe && stop.is_none() && status.retries_used < policy.retries && !kills_workers;
-        let pause = backoff(policy.retry_interval, status.retries_used, LONGEST_BACKOFF, token);
+        let pause = backoff(policy.retry_interval, status.retries_used, LONGEST_BACKOFF, &attempt.token);
 
         let stopped = || Error::new(ErrorKind::Connection, "the attempt was stopped before it ended");
         let mut error = failure.error.unwrap_or_else(stopped);
@@ -197,6 +206,7 @@ impl Transition<'_> {
             (Err(reason), _) => {
                 let error = self.in_doubt(step, error, reason);
                 self.fail(step, error);
+                self.doubt_steps_ahead(step, attempt);
                 // `continue_on_error` must not turn a job that was stopped in mid-step into a success.
                 if stop.is_some() {
                     self.step(step).blocked_by = Some(step);

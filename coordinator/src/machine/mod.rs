@@ -2,6 +2,7 @@
 //!
 //! The cascade, retries, timeouts, settling and cancel are decided here and nowhere else.
 
+mod ahead;
 mod attempt;
 mod cascade;
 mod rerun;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use ahead::Passed;
 use phaseline_proto::v1::{Effect, Error, Settled, State, Success};
 use serde::{Deserialize, Serialize};
 pub use status::{Claim, Job, JobStatus, Settling, StepStatus, Task};
@@ -27,13 +29,20 @@ pub enum Event {
         serial: u32,
         by: Claimant,
     },
+    /// `passed`, here and below, are the steps that the worker ran ahead through. It goes no further unasked.
+    CatchUp {
+        token: String,
+        passed: Vec<Passed>,
+    },
     WaiveReceipt {
         token: String,
+        passed: Vec<Passed>,
         reason: String,
     },
     /// `next` claims a task that the report makes ready, which then needs no message.
     Report {
         token: String,
+        passed: Vec<Passed>,
         outcome: Outcome,
         next: Option<Claimant>,
     },
@@ -115,9 +124,18 @@ impl Job {
         let mut transition = Transition { job: self, moment, effects: Effects::default() };
         match event {
             Event::Claim { step, serial, by } => transition.claim(step, serial, by)?,
-            Event::WaiveReceipt { token, reason } => transition.waive_receipt(&token, reason)?,
-            Event::Report { token, outcome, next: None } => transition.report(&token, outcome)?,
-            Event::Report { token, outcome, next: Some(next) } => transition.report_and_claim(&token, outcome, next)?,
+            Event::CatchUp { token, passed } => transition.catch_up(&token, passed),
+            Event::WaiveReceipt { token, passed, reason } => {
+                transition.catch_up(&token, passed);
+                transition.waive_receipt(&token, reason)?;
+            }
+            Event::Report { token, passed, outcome, next } => {
+                if !matches!(outcome, Outcome::Settled(_)) {
+                    transition.catch_up(&token, passed);
+                }
+                transition.report(&token, outcome)?;
+                next.map_or(Ok(()), |next| transition.claim_next(next))?;
+            }
             Event::LeaseExpired { token } => transition.lease_expired(&token)?,
             Event::Tick { may_give_up } => transition.tick(may_give_up),
             Event::Cancel { force } => transition.cancel(force),

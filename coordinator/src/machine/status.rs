@@ -143,6 +143,9 @@ pub struct Claim {
     pub at: Time,
     /// The database that the step's connection pointed at. Only that one can settle the attempt.
     pub target: Option<String>,
+    /// Until the worker is heard from again: how many later steps it may have run ahead through.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ahead: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

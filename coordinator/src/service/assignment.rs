@@ -12,6 +12,7 @@ use super::Service;
 use super::report::purpose;
 use super::submit::{name_within, secrets_place, wanted_files};
 use crate::connections::Registered;
+use crate::machine::Claim;
 use crate::record::{Files, Record};
 
 impl Service {
@@ -19,35 +20,23 @@ impl Service {
         &self,
         record: &Record,
         step: usize,
-        token: &str,
+        claim: &Claim,
         registered: &Registered,
     ) -> Result<Assignment, Status> {
         let job = &record.job;
         let (planned, status) = (&job.plan.steps[step], &job.steps[step]);
-        let connection_url = planned.action.connection().and_then(|name| registered.urls.get(name));
-        let connection_url = connection_url.cloned().unwrap_or_default();
         let task = match status.settling() {
             Some(settling) => Task::Settle(Settle {
                 step_name: planned.name.clone(),
                 generation: status.generation,
                 token: settling.attempt.token.clone(),
-                connection_url,
+                connection_url: connection_url(&planned.action, registered),
                 has_receipt: job.guarantee(step) == Guarantee::ExactlyOnce,
             }),
             None => {
-                let inputs =
-                    planned.reads.iter().filter_map(|read| Some((read.name.clone(), job.dataset(read)?.into())));
-                let operator = Operator {
-                    step: serde_json::to_vec(planned).expect("a plan is plain data"),
-                    generation: status.generation,
-                    connection_url,
-                    secrets: self.secrets(record, &planned.action).map_err(Status::internal)?,
-                    inputs: inputs.collect(),
-                    dataset_path: self.0.paths.datasets(record, job.status.reruns).join(token).into(),
-                    file: self.file(record, &planned.action, token, registered),
-                    sent_files: self.sent_files(record, &planned.action),
-                };
-                Task::Run(Run { operators: vec![operator] })
+                let steps = (step..).take(1 + claim.ahead.unwrap_or(0));
+                let operators = steps.map(|step| self.operator(record, step, &claim.token, registered));
+                Task::Run(Run { operators: operators.collect::<Result<_, _>>()? })
             }
         };
         Ok(Assignment {
@@ -63,6 +52,21 @@ impl Service {
             purpose: purpose(job.plan.purpose).into(),
 
             task: Some(task),
+        })
+    }
+
+    fn operator(&self, record: &Record, step: usize, token: &str, registered: &Registered) -> Result<Operator, Status> {
+        let (job, planned) = (&record.job, &record.job.plan.steps[step]);
+        let inputs = planned.reads.iter().filter_map(|read| Some((read.name.clone(), job.dataset(read)?.into())));
+        Ok(Operator {
+            step: serde_json::to_vec(planned).expect("a plan is plain data"),
+            generation: job.steps[step].generation,
+            connection_url: connection_url(&planned.action, registered),
+            secrets: self.secrets(record, &planned.action).map_err(Status::internal)?,
+            inputs: inputs.collect(),
+            dataset_path: self.0.paths.datasets(record, job.status.reruns).join(token).into(),
+            file: self.file(record, &planned.action, token, registered),
+            sent_files: self.sent_files(record, &planned.action),
         })
     }
 
@@ -102,4 +106,8 @@ impl Service {
             _ => None,
         }
     }
+}
+
+fn connection_url(action: &Action, registered: &Registered) -> String {
+    action.connection().and_then(|name| registered.urls.get(name)).cloned().unwrap_or_default()
 }

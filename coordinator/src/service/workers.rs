@@ -4,7 +4,8 @@ use futures::future::join_all;
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::worker_service_server::WorkerService;
 use phaseline_proto::v1::{
-    Answer, Attempt, ExchangeRequest, ExchangeResponse, HeartbeatRequest, HeartbeatResponse, Item, LogChunk, report,
+    self, Answer, Attempt, ExchangeRequest, ExchangeResponse, HeartbeatRequest, HeartbeatResponse, Item, LogChunk,
+    report,
 };
 use phaseline_spec::plan::{Action, PerRow, RowConnection};
 use tonic::{Code, Request, Response, Status};
@@ -12,7 +13,7 @@ use tonic::{Code, Request, Response, Status};
 use super::{Service, project_of};
 use crate::committer::Rejection;
 use crate::connections::Registered;
-use crate::machine::{Claimant, Event, Failure, Outcome};
+use crate::machine::{Claimant, Event, Failure, Outcome, Passed};
 use crate::store::{Beat, LogRow, StoredLine};
 
 /// Tokens end up in paths and in SQL, so they must be what workers make.
@@ -36,6 +37,11 @@ fn outcome(reported: Option<report::Outcome>) -> Result<Outcome, Status> {
     })
 }
 
+fn passed(step: v1::Passed) -> Passed {
+    let took = step.took.and_then(|took| took.try_into().ok()).unwrap_or_default();
+    Passed { success: step.success.unwrap_or_default(), took }
+}
+
 fn log_rows(project: &str, attempt: &Attempt, chunks: Vec<LogChunk>) -> Vec<LogRow> {
     let row = |chunk: LogChunk| LogRow {
         job_id: attempt.job_id.clone(),
@@ -56,16 +62,26 @@ impl Service {
         let claimant =
             |token: &str| Claimant { token: token.into(), worker: worker.into(), targets: registered.targets.clone() };
         let (token, mut logs) = (attempt.token.clone(), Vec::new());
+        let passed = item.passed.into_iter().map(passed).collect();
         let (event, claiming) = match item.kind.ok_or_else(|| Status::invalid_argument("an item of an unknown kind"))? {
             Kind::Claim(claim) => {
                 (Event::Claim { step: claim.step as usize, serial: claim.serial, by: claimant(&token) }, Some(token))
             }
             Kind::Connection(name) => return self.connection(project, &attempt, registered, &name).await,
-            Kind::Waiver(waiver) => (Event::WaiveReceipt { token, reason: waiver.reason }, None),
+            Kind::CatchUp(_) => (Event::CatchUp { token, passed }, None),
+            Kind::Waiver(waiver) => (Event::WaiveReceipt { token, passed, reason: waiver.reason }, None),
             Kind::Report(report) => {
                 logs = log_rows(project, &attempt, report.logs);
                 let next = Some(report.next_token).filter(|token| is_id(token));
-                (Event::Report { token, outcome: outcome(report.outcome)?, next: next.as_deref().map(claimant) }, next)
+                (
+                    Event::Report {
+                        token,
+                        passed,
+                        outcome: outcome(report.outcome)?,
+                        next: next.as_deref().map(claimant),
+                    },
+                    next,
+                )
             }
         };
         let (accepted, record) = match self.apply(project, attempt.job_id, event, logs).await {
@@ -80,7 +96,7 @@ impl Service {
             let connection = record.job.plan.steps[*step].action.connection();
             claim.target.as_ref() == connection.and_then(|name| registered.targets.get(name))
         });
-        let assignment = held.map(|(step, claim)| self.assignment(&record, step, &claim.token, registered));
+        let assignment = held.map(|(step, claim)| self.assignment(&record, step, claim, registered));
         Ok(Answer { accepted, assignment: assignment.transpose()?, ..Answer::default() })
     }
 

@@ -1,10 +1,9 @@
-//! The transaction in which a batch of events is stored and tasks are admitted to the broker.
+//! The transaction in which a batch of events is stored.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use phaseline_queue::Message;
 use phaseline_spec::plan::Purpose;
 use serde::Serialize;
 use sqlx::{AnyConnection, Executor, Row};
@@ -16,8 +15,8 @@ use crate::time::Time;
 
 /// A connection of its own. Dropping it rolls back.
 pub struct Writer {
-    connection: AnyConnection,
-    dialect: Dialect,
+    pub(super) connection: AnyConnection,
+    pub(super) dialect: Dialect,
     statements: [String; TABLES],
 }
 
@@ -36,11 +35,6 @@ pub struct Writes {
 }
 
 const TABLES: usize = 6;
-
-pub struct Dispatched {
-    pub pool: String,
-    pub message: Message,
-}
 
 /// A JSON array under construction.
 #[derive(Default)]
@@ -114,6 +108,7 @@ impl Writes {
 
 /// In the order of [`Writer::write`].
 fn statements(dialect: Dialect) -> [String; TABLES] {
+    let fresh = if dialect == Dialect::Postgres { "(SELECT holds FROM fresh)" } else { "true" };
     // Where the task is the same one, admission and heartbeats own these columns.
     let kept = |column: &str| {
         let same_task = "tasks.serial = excluded.serial AND tasks.token = excluded.token";
@@ -123,19 +118,22 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
         dialect.insert(
             "jobs",
             "id, project, name, pool, idempotency_key, #revision, #finished_at, status",
+            fresh,
             "ON CONFLICT (id, project) DO UPDATE SET \
              revision = excluded.revision, finished_at = excluded.finished_at, status = excluded.status",
         ),
-        dialect.insert("submissions", "job_id, project, body", ""),
+        dialect.insert("submissions", "job_id, project, body", fresh, ""),
         dialect.insert(
             "steps",
             "job_id, #step, project, status",
+            fresh,
             "ON CONFLICT (job_id, step, project) DO UPDATE SET status = excluded.status",
         ),
         dialect.insert(
             "tasks",
             "job_id, #step, project, #serial, pool, #priority, stage, #due_at, #deadline, token, #must_stop, \
              traceparent, status",
+            fresh,
             &format!(
                 "ON CONFLICT (job_id, step, project) DO UPDATE SET serial = excluded.serial, token = excluded.token, \
                  deadline = excluded.deadline, must_stop = excluded.must_stop, status = excluded.status, {}",
@@ -143,11 +141,11 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
             ),
         ),
         format!(
-            "DELETE FROM tasks WHERE job_id {} AND job_id || '/' || step {}",
+            "DELETE FROM tasks WHERE {fresh} AND job_id {} AND job_id || '/' || step {}",
             dialect.among_keys("$1"),
             dialect.among("(value->>0) || '/' || (value->>1)", "$1")
         ),
-        logs::insert(dialect),
+        logs::insert(dialect, fresh),
     ]
 }
 
@@ -159,6 +157,11 @@ impl Store {
 }
 
 impl Writer {
+    /// [`write`](Self::write) is one statement that checks revisions, so it needs no transaction and no locks before it.
+    pub fn writes_at_once(&self) -> bool {
+        self.dialect == Dialect::Postgres
+    }
+
     pub async fn begin(&mut self) -> Result<()> {
         self.connection.execute(self.dialect.begin()).await.map(drop)
     }
@@ -192,45 +195,35 @@ impl Writer {
         jobs::load(&mut self.connection, self.dialect, wanted).await
     }
 
-    /// `announcement` reaches every coordinator's [`Store::listen`] at commit.
-    pub async fn write(&mut self, writes: Writes, announcement: &str) -> Result<()> {
+    /// Writes nothing, and returns false, unless the jobs in `revisions`, which the caller has not locked, are at those.
+    /// An `announcement` reaches every coordinator's [`Store::listen`] at commit.
+    pub async fn write(
+        &mut self,
+        writes: Writes,
+        revisions: &BTreeMap<String, i64>,
+        announcement: &str,
+    ) -> Result<bool> {
         let rows = [writes.jobs, writes.submissions, writes.steps, writes.tasks, writes.ended_tasks, writes.logs];
         let work: Vec<_> =
             self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows.finish()?))).collect();
-        if self.dialect == Dialect::Sqlite || work.is_empty() {
+        if !self.writes_at_once() {
             for (sql, rows) in work {
                 query(sql.clone()).bind(rows).execute(&mut self.connection).await?;
             }
-            return Ok(());
+            return Ok(revisions.is_empty());
         }
-        // One round trip for them all.
         let parts =
-            work.iter().zip(2..).map(|((sql, _), n)| format!("part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
-        let sql = format!("WITH {} SELECT pg_notify('{CHANNEL}', $1)", parts.collect::<Vec<_>>().join(", "));
-        let query = work.into_iter().fold(query(sql).bind(announcement), |query, (_, rows)| query.bind(rows));
-        query.execute(&mut self.connection).await.map(drop)
-    }
-
-    /// Fills a pool's window of dispatched tasks: by priority, then by the job's age.
-    pub async fn admit(&mut self, pool: &str, window: i64, resend_at: Time) -> Result<Vec<Dispatched>> {
-        let next = self.dialect.unlocked(
-            "FROM tasks WHERE stage = 'ready' AND pool = $1 ORDER BY priority DESC, job_id, step LIMIT (
-                 SELECT CASE WHEN count(*) < $2 THEN $2 - count(*) ELSE 0 END
-                 FROM tasks WHERE stage = 'dispatched' AND pool = $1)",
-        );
+            work.iter().zip(4..).map(|((sql, _), n)| format!(", part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
         let sql = format!(
-            "UPDATE tasks SET stage = 'dispatched', due_at = $3 WHERE {next} \
-             RETURNING priority, job_id, step, serial, traceparent"
+            "WITH locked AS (SELECT id, revision FROM jobs WHERE id {} ORDER BY id FOR UPDATE), \
+             fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked){} \
+             SELECT FROM fresh WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
+            self.dialect.among_keys("$1"),
+            parts.collect::<String>(),
         );
-        let rows = query(sql).bind(pool).bind(window).bind(resend_at.0).fetch_all(&mut self.connection).await?;
-        let mut admitted = Vec::with_capacity(rows.len());
-        for row in rows {
-            let (step, serial) = (row.try_get::<i64, _>(2)? as u32, row.try_get::<i64, _>(3)? as u32);
-            let message = Message { job: row.try_get(1)?, step, serial, traceparent: row.try_get(4)? };
-            admitted.push((-row.try_get::<i64, _>(0)?, message));
-        }
-        // RETURNING keeps no order.
-        admitted.sort_by(|(a, first), (b, second)| (a, &first.job, first.step).cmp(&(b, &second.job, second.step)));
-        Ok(admitted.into_iter().map(|(_, message)| Dispatched { pool: pool.into(), message }).collect())
+        let expected: String = revisions.values().map(|revision| format!("{revision} ")).collect();
+        let query = query(sql).bind(keys(revisions.keys().map(String::as_str))).bind(expected).bind(announcement);
+        let query = work.into_iter().fold(query, |query, (_, rows)| query.bind(rows));
+        Ok(query.execute(&mut self.connection).await?.rows_affected() == 1)
     }
 }

@@ -98,14 +98,25 @@ impl Dialect {
         self.among("value->>0", parameter)
     }
 
+    /// A condition that always holds, and lets its statement commit without a wait for the disk.
+    pub fn not_worth_a_sync(self) -> &'static str {
+        match self {
+            Self::Postgres => "(SELECT set_config('synchronous_commit', 'off', true)) = 'off'",
+            Self::Sqlite => "true",
+        }
+    }
+
     /// Inserts the [`rows`](Self::rows) of `$1`, each an array. A `#` marks a column of integers.
-    pub fn insert(self, table: &str, columns: &str, on_conflict: &str) -> String {
+    pub fn insert(self, table: &str, columns: &str, condition: &str, on_conflict: &str) -> String {
         let values = columns.split(',').enumerate().map(|(position, column)| match column.contains('#') {
             true => format!("CAST(value->>{position} AS bigint)"),
             false => format!("value->>{position}"),
         });
         let (columns, values) = (columns.replace('#', ""), values.collect::<Vec<_>>().join(", "));
-        // Without a WHERE, SQLite would read ON CONFLICT as part of a join.
-        format!("INSERT INTO {table} ({columns}) SELECT {values} FROM {} WHERE true {on_conflict}", self.rows("$1"))
+
+        format!(
+            "INSERT INTO {table} ({columns}) SELECT {values} FROM {} WHERE {condition} {on_conflict}",
+            self.rows("$1")
+        )
     }
 }

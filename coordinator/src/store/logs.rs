@@ -28,8 +28,8 @@ impl LogRow {
 }
 
 /// A heartbeat and a report may store the same rows at once, and would deadlock unless both go in one order.
-pub(super) fn insert(dialect: Dialect) -> String {
-    dialect.insert("logs", "job_id, #at, source, project, lines", "ORDER BY 1, 3 ON CONFLICT DO NOTHING")
+pub(super) fn insert(dialect: Dialect, condition: &str) -> String {
+    dialect.insert("logs", "job_id, #at, source, project, lines", condition, "ORDER BY 1, 3 ON CONFLICT DO NOTHING")
 }
 
 impl Store {

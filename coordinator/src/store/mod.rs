@@ -1,5 +1,6 @@
 //! The state database. One set of SQL serves PostgreSQL and SQLite; [`Dialect`] holds the differences.
 
+mod admission;
 mod batch;
 mod connections;
 mod dialect;
@@ -13,7 +14,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use batch::{Dispatched, Writer, Writes};
+pub use admission::Dispatched;
+pub use batch::{Writer, Writes};
 use dialect::{CHANNEL, Dialect};
 pub use jobs::Loaded;
 pub use logs::{LogRow, StoredLine};

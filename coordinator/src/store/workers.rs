@@ -58,7 +58,7 @@ impl Store {
 
     pub async fn add_logs(&self, rows: &[LogRow]) -> Result<()> {
         let rows = json(&rows.iter().map(LogRow::columns).collect::<Vec<_>>());
-        query(logs::insert(self.dialect)).bind(rows).execute(&self.pool()).await.map(drop)
+        query(logs::insert(self.dialect, "true")).bind(rows).execute(&self.pool()).await.map(drop)
     }
 
     /// The pools of the workers seen since `since`. An empty `scope` is every pool.

@@ -12,6 +12,11 @@ use super::{Bindings, MAX_SCRIPT_BYTES, Place, Script, sql_mode};
 const SHOWN: usize = 160;
 
 impl Script {
+    /// Small enough to send to a worker that may not get to run it.
+    pub fn is_short(&self) -> bool {
+        self.source.len() <= 4 << 10 && self.statements.iter().all(|statement| statement.copy_data.is_none())
+    }
+
     /// The text to send for the statement at `index`, without its terminator.
     pub fn render(&self, index: usize, bindings: &Bindings<'_>) -> Result<Cow<'_, str>, String> {
         self.filled(index, |hole| hole.fill(bindings, self.dialect.rules()))

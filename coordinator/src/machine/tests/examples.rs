@@ -66,7 +66,7 @@ fn a_step_that_keeps_killing_workers_ends_its_job() {
 fn a_repeat_of_an_attempt_without_a_receipt_is_not_exactly_once() {
     let mut example = Example::new("pre: [{SQL, idempotent: true}]");
     let token = example.claim(0);
-    example.apply(Event::WaiveReceipt { token: token.clone(), reason: "no right".into() });
+    example.apply(Event::WaiveReceipt { token: token.clone(), passed: Vec::new(), reason: "no right".into() });
     example.apply(Event::LeaseExpired { token });
     example.run(0, settled(false));
     example.run(0, made(""));
@@ -131,8 +131,13 @@ fn rows_that_were_committed_with_no_record_are_not_repeated() {
     let mut example = Example::new(EACH_ROW);
     example.run(0, made("rows"));
     let token = example.claim(1);
-    example.apply(Event::WaiveReceipt { token: token.clone(), reason: "no right".into() });
-    example.apply(Event::Report { token, outcome: failure(ErrorKind::Connection, Effect::Partial), next: None });
+    example.apply(Event::WaiveReceipt { token: token.clone(), passed: Vec::new(), reason: "no right".into() });
+    example.apply(Event::Report {
+        token,
+        passed: Vec::new(),
+        outcome: failure(ErrorKind::Connection, Effect::Partial),
+        next: None,
+    });
     assert_eq!(example.job.status.state(), State::Failed);
     assert!(matches!(rerun(&mut example, None, false), Err(Refused::Impossible(_))));
 }

@@ -24,6 +24,14 @@ fn error_kind(status: &StepStatus) -> Option<ErrorKind> {
     status.error.as_ref().map(Error::kind)
 }
 
+/// A worker that has not been heard from may have got this far.
+fn may_be_ahead(job: &Job, step: usize) -> bool {
+    job.steps[..step].iter().enumerate().any(|(first, status)| {
+        let attempt = status.settling().map(|settling| &settling.attempt).or(status.claim());
+        attempt.and_then(|attempt| attempt.ahead).is_some_and(|ahead| step <= first + ahead)
+    })
+}
+
 fn waits_for(plan: &Plan, step: usize, other: usize) -> bool {
     plan.steps[other].phase < plan.steps[step].phase
         || plan.steps[step].after.iter().any(|&before| before == other || waits_for(plan, before, other))
@@ -53,7 +61,7 @@ impl Judge {
             } else if status.is_in_doubt() {
                 assert!(writes, "step {step} is in doubt, and writes nothing");
                 self.saw(!commits.is_empty(), "in doubt and committed");
-            } else if status.state != State::Running && !status.partly_committed {
+            } else if status.state != State::Running && !status.partly_committed && !may_be_ahead(job, step) {
                 assert!(commits.is_empty(), "step {step} has committed, and does not say so");
             }
         }
@@ -76,10 +84,15 @@ impl Judge {
             if new.state == State::Failed && self.is_fatal(job, step) {
                 self.fatal.insert(step);
             }
+            self.saw(new.is_in_doubt() && old.state == State::Queued, "a step ahead in doubt");
             self.note_step(old, new, event);
         }
         for step in changed {
             if job.steps[step].attempts > before.steps[step].attempts {
+                let ran_ahead = may_be_ahead(before, step);
+                assert!(ran_ahead || job.stop_of(step).is_none(), "step {step} started after a stop");
+                self.saw(ran_ahead, "running ahead");
+                self.saw(ran_ahead && job.steps[step].settling().is_some(), "settling a step ahead");
                 self.attempt_began(job, step);
             }
         }
@@ -121,7 +134,6 @@ impl Judge {
 
     fn attempt_began(&mut self, job: &Job, step: usize) {
         let planned = &job.plan.steps[step];
-        assert!(job.stop_of(step).is_none(), "step {step} started after a stop");
         assert_ne!(planned.policy.execution, Execution::Disabled);
         for other in (0..job.steps.len()).filter(|&other| waits_for(&job.plan, step, other)) {
             let status = &job.steps[other];

@@ -16,7 +16,7 @@ use phaseline_proto::v1::{Effect, Error, ErrorKind, Settled, State, Success};
 use phaseline_spec::plan::Plan;
 use phaseline_spec::{ConnectionInfo, Document, Surroundings};
 
-use super::{Claimant, Effects, Event, Failure, Job, JobStatus, Moment, Outcome, Refused, StepStatus};
+use super::{Claimant, Effects, Event, Failure, Job, JobStatus, Moment, Outcome, Passed, Refused, StepStatus};
 use crate::time::Time;
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -84,7 +84,7 @@ impl Example {
     }
 
     fn report(&mut self, token: String, outcome: Outcome) -> Effects {
-        self.apply(Event::Report { token, outcome, next: None })
+        self.apply(Event::Report { token, passed: Vec::new(), outcome, next: None })
     }
 
     fn run(&mut self, step: usize, outcome: Outcome) -> Effects {

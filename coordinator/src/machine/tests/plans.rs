@@ -19,6 +19,8 @@ const POLICIES: &[(u8, &[&str])] = &[
 
 pub fn job_file(rng: &mut Rng) -> String {
     let (mut text, mut parallel, mut datasets) = (String::new(), Vec::new(), Vec::new());
+    // Plain jobs are the ones whose workers can run ahead.
+    let is_plain = rng.u8(..4) == 0;
     for phase in Phase::ALL {
         let count = match phase {
             Phase::Transform | Phase::Publish if datasets.is_empty() => 0,
@@ -35,6 +37,7 @@ pub fn job_file(rng: &mut Rng) -> String {
             let name = format!("{}_{number}", phase.name());
             let mut keys = vec![action(rng, phase, &name, &datasets)];
             for &(chance, choices) in POLICIES {
+                let chance = if is_plain { chance / 6 } else { chance };
                 keys.extend((rng.u8(..100) < chance).then(|| pick(rng, choices).to_owned()));
             }
             let others = if forwards { number + 1..count + 1 } else { 1..number };

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::world::World;
 use super::*;
 
-const PLANS: u64 = 100;
+const PLANS: u64 = 150;
 const RUNS_OF_EACH: u64 = 6;
 const MOST_ROUNDS: usize = 5000;
 
@@ -22,6 +22,9 @@ const SITUATIONS: &[&str] = &[
     "going on after an error",
     "an input passed on",
     "a claim by report",
+    "running ahead",
+    "settling a step ahead",
+    "a step ahead in doubt",
     "a receipt found",
     "a lost attempt's own success",
     "a retry after settling",

@@ -15,8 +15,8 @@ pub type Key = (usize, u32);
 pub struct Databases {
     /// By target.
     receipts: BTreeMap<(String, Key), Outcome>,
-    /// By target and token.
-    voids: BTreeSet<(String, String)>,
+    /// By target, token and step.
+    voids: BTreeSet<(String, String, usize)>,
     pub commits: BTreeMap<Key, Vec<Commit>>,
 }
 
@@ -38,6 +38,9 @@ pub struct Attempt {
     pub waiver: Waiver,
     /// Its worker has lost the connection and said so, but its COMMIT is still on the way.
     cut_off: bool,
+    /// The steps that it may still run ahead through, last first.
+    ahead: Vec<Key>,
+    passed: Vec<Passed>,
 }
 
 #[derive(PartialEq)]
@@ -48,6 +51,8 @@ pub enum Waiver {
 }
 
 pub enum Move {
+    RunAhead,
+    CatchUp,
     AskWaiver,
     Report(Outcome),
     /// The attempt may yet commit.
@@ -77,6 +82,11 @@ impl Attempt {
             settles: job.steps[step].settling().map(|settling| (settling.attempt.token.clone(), has_receipt)),
             waiver: Waiver::None,
             cut_off: false,
+            ahead: (step + 1..step + 1 + claim.ahead.unwrap_or(0))
+                .rev()
+                .map(|next| (next, job.steps[next].generation))
+                .collect(),
+            passed: Vec::new(),
         })
     }
 
@@ -93,8 +103,18 @@ impl Attempt {
             let effect = if rng.bool() { self.start(databases, rng) } else { Effect::Unknown };
             return Move::Report(Outcome::Failure(Failure { error: None, transient: false }, effect));
         }
+        if !self.ahead.is_empty() && rng.u8(..10) == 0 {
+            return Move::CatchUp;
+        }
         if rng.u8(..100) >= trouble {
-            return Move::Report(self.finish(databases));
+            return match (self.finish(databases), self.ahead.pop()) {
+                (Outcome::Success(success), Some(next)) => {
+                    self.passed.push(Passed { success, took: Duration::from_millis(1) });
+                    self.key = next;
+                    Move::RunAhead
+                }
+                (outcome, _) => Move::Report(outcome),
+            };
         }
         let cut = failure(ErrorKind::Connection, Effect::Unknown);
         let runs = self.settles.is_none();
@@ -123,6 +143,11 @@ impl Attempt {
         }
     }
 
+    pub fn stop_running_ahead(&mut self) -> Vec<Passed> {
+        self.ahead.clear();
+        self.passed.clone()
+    }
+
     /// Runs some of the statements.
     fn start(&self, databases: &mut Databases, rng: &mut Rng) -> Effect {
         if self.settles.is_none() && self.access == Some(Access::Autocommit) && rng.bool() {
@@ -137,7 +162,7 @@ impl Attempt {
             None => self.commit(databases),
             Some((_, false)) => settled(false),
             Some((token, true)) => {
-                databases.voids.insert((self.target.clone(), token.clone()));
+                databases.voids.insert((self.target.clone(), token.clone(), self.key.0));
                 databases.receipts.get(&(self.target.clone(), self.key)).cloned().unwrap_or(settled(true))
             }
         }
@@ -146,7 +171,7 @@ impl Attempt {
     fn commit(&self, databases: &mut Databases) -> Outcome {
         if self.access == Some(Access::Transaction) && self.waiver == Waiver::None {
             let key = (self.target.clone(), self.key);
-            if databases.voids.contains(&(self.target.clone(), self.token.clone())) {
+            if databases.voids.contains(&(self.target.clone(), self.token.clone(), self.key.0)) {
                 return failure(ErrorKind::Connection, Effect::None);
             }
             if let Some(earlier) = databases.receipts.get(&key) {

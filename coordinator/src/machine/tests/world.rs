@@ -181,18 +181,18 @@ impl World {
         let token = attempt.token.clone();
         let told_to_stop = self.stored.held_by(&token).is_none_or(|(step, _)| self.rows[step].unwrap().1);
         let next = self.rng.bool().then(|| claimant(self.token(), self.target));
-        match attempt.act(&mut self.databases, &mut self.rng, self.trouble, told_to_stop) {
-            Move::AskWaiver => {
-                self.send(Event::WaiveReceipt { token, reason: "no right".into() });
-                self.attempts.push(attempt);
+        let moved = attempt.act(&mut self.databases, &mut self.rng, self.trouble, told_to_stop);
+        let passed = if matches!(moved, Move::RunAhead) { Vec::new() } else { attempt.stop_running_ahead() };
+        let lives_on = !matches!(moved, Move::Report(_) | Move::Vanish);
+        match moved {
+            Move::CatchUp => self.send(Event::CatchUp { token, passed }),
+            Move::AskWaiver => self.send(Event::WaiveReceipt { token, passed, reason: "no right".into() }),
+            Move::Report(outcome) | Move::ReportAndLinger(outcome) => {
+                self.send(Event::Report { token, passed, outcome, next });
             }
-            Move::Report(outcome) => self.send(Event::Report { token, outcome, next }),
-            Move::ReportAndLinger(outcome) => {
-                self.send(Event::Report { token, outcome, next });
-                self.attempts.push(attempt);
-            }
-            Move::Vanish => {}
+            Move::RunAhead | Move::Vanish => {}
         }
+        self.attempts.extend(lives_on.then_some(attempt));
         self.judge.report(&self.job, &self.databases);
     }
 

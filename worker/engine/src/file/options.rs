@@ -1,5 +1,7 @@
 //! What a job says about a file. Whatever it leaves open is found from the file.
 
+use jiff::tz::TimeZone;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Csv,
@@ -52,6 +54,8 @@ pub struct WriteOptions {
     pub decimal_separator: char,
     pub encoding: Option<String>,
     pub sheet: Option<String>,
+    /// In which a sheet shows instants.
+    pub zone: TimeZone,
 }
 
 impl ReadOptions {
@@ -73,6 +77,15 @@ impl ReadOptions {
 impl WriteOptions {
     pub fn new(format: Format) -> Self {
         let (compression, encoding, sheet) = (None, None, None);
-        Self { format, compression, delimiter: b',', header: true, decimal_separator: '.', encoding, sheet }
+        Self {
+            format,
+            compression,
+            delimiter: b',',
+            header: true,
+            decimal_separator: '.',
+            encoding,
+            sheet,
+            zone: TimeZone::UTC,
+        }
     }
 }

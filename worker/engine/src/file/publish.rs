@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use futures::TryStreamExt;
+use phaseline_values::column::{Spelling, spelling};
 use phaseline_values::{BatchSource, Failure, Result};
 
 use super::output::Output;
-use super::{File, Format, WriteOptions, csv, json, parquet};
+use super::{File, Format, WriteOptions, compression, csv, json, parquet, xlsx};
 
 /// A stretch of a file's bytes, and how many rows went into making it.
 pub(super) struct Chunk {
@@ -21,6 +22,11 @@ pub(super) type Chunks = futures::stream::BoxStream<'static, Result<Chunk>>;
 
 pub(super) fn in_column(batch: &RecordBatch, index: usize, failure: Failure) -> Failure {
     Failure { message: format!("column {}: {}", batch.schema_ref().field(index).name(), failure.message), ..failure }
+}
+
+/// Also true of numbers that arrived as text, even if no type holds them all.
+pub(super) fn is_number(spelled: &Field, typed: &Field) -> bool {
+    typed.data_type().is_numeric() || matches!(spelling(spelled), Some(Spelling::Decimal | Spelling::Number))
 }
 
 pub(super) fn refuse_repeated_names(schema: &Schema, file: &str, format: &str) -> Result<()> {
@@ -43,16 +49,25 @@ impl StagedFile {
 
     /// Puts the file in place, in one step.
     pub async fn commit(self) -> Result<()> {
-        self.output.commit().await
+        self.commit_as(object_store::PutMode::Overwrite).await
+    }
+
+    /// The same, under a condition that a store checks.
+    pub async fn commit_as(self, mode: object_store::PutMode) -> Result<()> {
+        self.output.commit(mode).await
     }
 }
 
 pub async fn stage_file(file: File, options: WriteOptions, source: Arc<dyn BatchSource>) -> Result<StagedFile> {
     let mut chunks = match options.format {
-        Format::Csv | Format::Xlsx => csv::encode(source.as_ref(), options.delimiter),
-        Format::Json | Format::JsonLines => json::encode(source.as_ref(), &file.name)?,
+        Format::Csv => csv::encode(source.as_ref(), &options)?,
+        Format::Xlsx => xlsx::encode(source.as_ref(), &options, &file.name)?,
+        Format::Json | Format::JsonLines => json::encode(source.as_ref(), options.format, &file.name)?,
         Format::Parquet => parquet::encode(source.as_ref(), &file.name)?,
     };
+    if let Some(compression) = options.compression {
+        chunks = compression::packed(chunks, compression)?;
+    }
     let mut output = Output::create(file).await?;
     let mut rows = 0;
     while let Some(chunk) = chunks.try_next().await? {

@@ -1,8 +1,11 @@
-//! JSON Lines in and out.
+//! JSON and JSON Lines in and out.
 
-use phaseline_engine::{Format, ReadOptions, WriteOptions};
+use jiff::tz::TimeZone;
+use object_store::ObjectStoreExt;
+use phaseline_engine::{Format, ReadOptions, WriteOptions, read_files};
 use phaseline_values::View;
 use phaseline_values::column::type_name;
+use phaseline_values::row_errors::{Policy, RowErrors};
 
 use crate::support::*;
 
@@ -58,29 +61,111 @@ async fn files_read_the_same_however_they_were_saved() {
 }
 
 #[tokio::test]
-async fn a_bad_line_is_named() {
+async fn rows_are_found_in_every_layout() {
+    let layouts = [
+        r#"[{"a":1},{"a":2}]"#,
+        "\u{feff}[\r\n  {\r\n    \"a\": 1\r\n  },\r\n  {\r\n    \"a\": 2\r\n  }\r\n]\r\n",
+        "{\"a\":1}\n{\"a\":2}",
+        r#"{"a":1} {"a":2}"#,
+        "{\"a\":1}\n{\n \"a\": 2\n}\n",
+        "[{\"a\":1}]\n[]\n[{\"a\":2}]",
+    ];
+    for format in [Format::Json, Format::JsonLines] {
+        for content in layouts {
+            assert_eq!(parse(content, ReadOptions::new(format)).await.unwrap().0.shown(), "a / 1 / 2", "{content}");
+        }
+    }
+    let legacy = ReadOptions { encoding: Some("windows-1252".into()), ..ReadOptions::new(Format::Json) };
+    assert_eq!(parse(*b"[{\"a\":\"\xe9\"}]", legacy).await.unwrap().0.shown(), "a / é");
+}
+
+#[tokio::test]
+async fn a_wrapper_is_opened_only_if_nothing_is_lost() {
+    let cases = [
+        (Format::Json, r#"{"data": [{"a":1},{"a":2}]}"#, "a / 1 / 2", "the rows are the objects in \"data\""),
+        (Format::Json, r#"{"data": [{"a":1}], "id": 7}"#, r#"data|id / [{"a":1}]|7"#, "is one object, and so one row"),
+        (Format::Json, r#"{"data": [1]}"#, "data / [1]", ""),
+        (Format::Json, r#"{"data": [{}]} {"data": []}"#, "data / [{}] / []", ""),
+        (Format::JsonLines, r#"{"data": [{"a":1}]}"#, r#"data / [{"a":1}]"#, ""),
+    ];
+    for (format, content, expected, remark) in cases {
+        let (rows, remarks) = parse(content, ReadOptions::new(format)).await.unwrap();
+        assert_eq!(rows.shown(), expected);
+        assert!(remarks.concat().contains(remark) && remarks.is_empty() == remark.is_empty(), "{remarks:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_array_is_written_an_object_to_a_line_and_may_be_empty() {
+    let write = async |count| render(Rows::numbers(count).source(), WriteOptions::new(Format::Json)).await.unwrap();
+    assert_eq!(write(2).await, b"[\n{\"n\":0},\n{\"n\":1}\n]\n");
+    let options = ReadOptions { schema: vec![("n".into(), "bigint".into())], ..ReadOptions::new(Format::Json) };
+    for count in [0, 100_000] {
+        let (rows, _) = parse(write(count).await, options.clone()).await.unwrap();
+        assert!(rows.joined().columns() == Rows::numbers(count).joined().columns());
+    }
+}
+
+#[tokio::test]
+async fn a_row_may_be_cut_anywhere_by_a_read() {
+    let row = r#"{"n":-1.5e+3,"s":"é\ud83d\ude00","b":false}"#;
+    for (open, between, close) in [("[", " , ", "]"), ("", "\r\n", "")] {
+        for cut in 0..row.len() + 4 {
+            let content = format!("{open}{}{row}{between}{row}{close}", " ".repeat((256 << 10) - cut));
+            let (rows, _) = parse(content, ReadOptions::new(Format::Json)).await.unwrap();
+            assert_eq!(rows.shown(), "n|s|b / -1.5e+3|é😀|false / -1.5e+3|é😀|false");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_fault_is_named_with_its_place_and_cause() {
+    let far = format!("[{}{{\"a\":x}}]", "{\"é\":1},".repeat(50_000));
     let deep = format!("{{\"a\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000));
-    let wide = format!("{{{}\"a\":1}}", (0..16_384).map(|key| format!("\"{key}\":1,")).collect::<String>());
-    let cases: [(&[u8], &str); 9] = [
-        (b"[1]", "the line is not a JSON object"),
-        (b"{\"a\":1,\"a\":null}", "the object has the key \"a\" twice"),
-        (b"{\"a\":1", "the JSON is not valid at character 6: the object is not closed"),
-        (b"{\"a\":1} x", "the JSON is not valid at character 9: trailing characters"),
-        (b"{\"a\":\"\xe9\"}", "the bytes are not UTF-8"),
-        (br#"{"a":"\ud800"}"#, "\"a\" has a \\u escape"),
+    let wide = format!("{{{}\"a\":1}}", (0..20_000).map(|key| format!("\"{key}\":1,")).collect::<String>());
+    let long = format!("{{\"a\":\"{}\"}}", "x".repeat(65 << 20));
+    let cases: [(&[u8], &str); 19] = [
+        (b"[{\"a\":1},\r\n]", "line 2: the JSON is not valid: JSON allows no trailing comma"),
+        (b"[\n{\"a\":[1,]}]", "line 2, column 9: the JSON is not valid: JSON allows no trailing comma"),
+        (b"{\"a\":1,}", "no trailing comma"),
+        (b"// rows\n[]", "no comments"),
+        (b"[{\"a\":1} /* x */]", "no comments"),
+        (b"[{'a':1}]", "no single quotes"),
+        (b"[{a:1}]", "a key needs double quotes"),
+        (b"[{\"a\":NaN}]", "no NaN or Infinity"),
+        (b"[{\"a\":-Infinity}]", "no NaN or Infinity"),
+        (b"[{\"a\":1}", "it ends before all its brackets"),
+        (b"{\"data\":[{\"a\":1}]", "it ends before all its brackets"),
+        (b"[1]", "a row must be a JSON object"),
+        (b" \n", "the file is empty"),
+        (b"[{}]", "have no keys"),
+        (b"{\"a\":1}\n{\"a\":\"\xe9\"}", "line 2, column 7: the bytes are not UTF-8"),
+        (far.as_bytes(), "line 1, column 400007"),
         (deep.as_bytes(), "\"a\" is nested more than 128"),
         (wide.as_bytes(), "the file has more than 16384"),
-        (&vec![b' '; 65 << 20], "the line is longer than 64 MiB"),
+        (long.as_bytes(), "the row is longer than 64 MiB"),
     ];
-    for (line, words) in cases {
-        assert_fails(
-            parse([b"{\"a\":1}\r\n\r\n", line].concat(), ReadOptions::new(Format::JsonLines)).await,
-            &format!("line 3: {words}"),
-        );
+    for (content, words) in cases {
+        assert_fails(parse(content, ReadOptions::new(Format::Json)).await, words);
     }
-    assert_fails(parse("\n", ReadOptions::new(Format::JsonLines)).await, "is empty");
     let missing = read_file(stored(&memory_store()), ReadOptions::new(Format::JsonLines), &mut Rows::default()).await;
     assert_fails(missing, "not in the dataset store; coordinators and workers must all share one PHASELINE_DATA_URL");
+}
+
+#[tokio::test]
+async fn a_bad_line_is_a_row_error_and_spares_its_neighbours() {
+    let options = ReadOptions::new(Format::JsonLines);
+    for line in ["[1]", r#"{"z":1,"z":null}"#, r#"{"z":"#, r#"{"z":["#, r#"{"z":1} x"#, r#"{"z":"\ud800"}"#, "oops"] {
+        let content = format!("{{\"a\":1}}\r\n\r\n{line}\r\n{{\"a\":2}}\r\n{line}");
+        let failure = assert_fails(parse(content.clone(), options.clone()).await, "the.file, line 3");
+        assert!(failure.message.ends_with(line), "{failure}");
+
+        let (store, mut rows) = (memory_store(), Rows::default());
+        store.put(&"the.file".into(), content.into()).await.unwrap();
+        let mut errors = RowErrors::new(Policy::Discard, None);
+        read_files(vec![stored(&store)], options.clone(), TimeZone::UTC, &mut errors, &mut rows).await.unwrap();
+        assert_eq!(rows.shown(), "a / 1 / 2", "{line}");
+    }
 }
 
 #[tokio::test]

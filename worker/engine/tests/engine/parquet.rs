@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::datatypes::{DataType, Field, Int32Type, IntervalMonthDayNano, Schema};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
@@ -110,4 +111,36 @@ async fn refuses_what_cannot_be_parquet() {
     }
     let twice = Rows::of(Rows::numbers(1).joined().project(&[0, 0]).unwrap());
     assert_fails(render(twice.source(), WriteOptions::new(Format::Parquet)).await, "two columns are named n");
+}
+
+#[tokio::test]
+async fn a_large_stored_file_is_read_by_ranges() {
+    // Two columns that are too large together to be held at once.
+    let texts = |letter: &str| (0..20_000).map(|row| format!("{row}{}", letter.repeat(1000))).collect::<Vec<_>>();
+    let rows =
+        Rows::columns(["a", "b"].map(|name| (name, Arc::new(StringArray::from(texts(name))) as ArrayRef)).into());
+    assert!(read(plainly_written(&rows.joined())).await.joined().columns() == rows.joined().columns());
+}
+
+fn plainly_written(batch: &RecordBatch) -> Vec<u8> {
+    let properties = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None).build();
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[tokio::test]
+async fn what_would_exhaust_memory_or_the_stack_is_refused() {
+    let options = || ReadOptions::new(Format::Parquet);
+    // The first page's header follows the magic number: its kind, then its unpacked size.
+    let mut huge_page = plainly_written(&Rows::numbers(100).joined());
+    huge_page[7..12].copy_from_slice(b"\xfe\xff\xff\xff\x0f");
+    huge_page[12] = 0;
+    assert_fails(parse(huge_page, options()).await, "unpack to more than 512 MiB");
+
+    // A footer whose schema is 100,000 groups, each with the next as its one child.
+    let footer = [&b"\x29\xfc\xa0\x8d\x06"[..], &b"\x35\x00\x18\x01g\x15\x02\x00".repeat(100_000), b"\x00"].concat();
+    let deep = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+    assert_fails(parse(deep, options()).await, "nested more than 64 levels");
 }

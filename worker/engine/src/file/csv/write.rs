@@ -1,46 +1,104 @@
 //! Writes rows as they were spelled, quoting only what would not read back the same.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt, stream};
 use phaseline_values::text::Texts;
-use phaseline_values::{BatchSource, Result, View};
+use phaseline_values::{BatchSource, Failure, Result, View};
 
+use super::charset::Charset;
 use super::{USUAL_DELIMITERS, is_blank};
-use crate::file::{Chunk, Chunks, in_column};
+use crate::file::{Chunk, Chunks, WriteOptions, in_column, is_number};
 use crate::offload::offload;
 
-pub(in crate::file) fn encode(source: &dyn BatchSource, delimiter: u8) -> Chunks {
-    let schema = source.schema(View::Spelled);
-    let lone_column = schema.fields().len() == 1;
-    let mut header = Lines::new(delimiter, if lone_column { USUAL_DELIMITERS } else { &[] }, 0);
-    for field in schema.fields() {
-        let start = header.bytes.len();
-        // A space here would make a reader take the spaces in rows for layout.
-        header.bytes.extend_from_slice(field.name().trim_start_matches(' ').as_bytes());
-        header.quote_if_needed(start);
-        header.bytes.push(delimiter);
-    }
-    header.end_line();
-    let rows = source.read(View::Spelled).map_ok(move |batch| offload(move || encode_rows(&batch, delimiter)));
-    stream::iter([Ok(Chunk { bytes: header.bytes, rows: 0 })]).chain(rows.try_buffered(3)).boxed()
+struct Style {
+    delimiter: u8,
+    charset: Charset,
+    /// By column: what takes the place of the point in its numbers, if anything does.
+    points: Vec<Option<u8>>,
 }
 
-fn encode_rows(batch: &RecordBatch, delimiter: u8) -> Result<Chunk> {
-    let columns = batch.columns().iter().enumerate();
-    let columns = columns.map(|(index, column)| Texts::new(column).map_err(|failure| in_column(batch, index, failure)));
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    let mut lines = Lines::new(delimiter, &[], batch.num_rows() * columns.len() * 12);
-    for row in 0..batch.num_rows() {
-        for (index, column) in columns.iter().enumerate() {
-            let start = lines.bytes.len();
-            if column.write(row, &mut lines.bytes).map_err(|failure| in_column(batch, index, failure))? {
-                lines.quote_if_needed(start);
-            }
-            lines.bytes.push(delimiter);
+pub(in crate::file) fn encode(source: &dyn BatchSource, options: &WriteOptions) -> Result<Chunks> {
+    let (spelled, typed) = (source.schema(View::Spelled), source.schema(View::Typed));
+    let point = match options.decimal_separator {
+        '.' => None,
+        ',' => Some(b','),
+        other => return Err(Failure::data(format!("`decimal_separator` is {other:?}; it must be a point or a comma"))),
+    };
+    let fields = spelled.fields().iter().zip(typed.fields());
+    let style = Arc::new(Style {
+        delimiter: options.delimiter,
+        charset: Charset::named(options.encoding.as_deref())?,
+        points: fields.map(|(spelled, typed)| point.filter(|_| is_number(spelled, typed))).collect(),
+    });
+    let start = Chunk { bytes: style.start(options.header.then_some(&spelled))?, rows: 0 };
+    let mut rows = 0;
+    let rows = source.read(View::Spelled).map_ok(move |batch| {
+        let (style, before) = (style.clone(), rows);
+        rows += batch.num_rows() as u64;
+        offload(move || style.rows(&batch, before))
+    });
+    Ok(stream::iter([Ok(start)]).chain(rows.try_buffered(3)).boxed())
+}
+
+impl Style {
+    fn start(&self, header: Option<&Schema>) -> Result<Vec<u8>> {
+        let lone_column = self.points.len() == 1;
+        let mut line = Lines::new(self.delimiter, if lone_column { USUAL_DELIMITERS } else { &[] }, 0);
+        for field in header.iter().flat_map(|schema| schema.fields()) {
+            let start = line.bytes.len();
+            // A space here would make a reader take the spaces in rows for layout.
+            line.bytes.extend_from_slice(field.name().trim_start_matches(' ').as_bytes());
+            self.charset
+                .check(&line.bytes[start..])
+                .map_err(|why| Failure::data(format!("the header, column {}: {why}", field.name())))?;
+            line.quote_if_needed(start);
+            line.bytes.push(self.delimiter);
         }
-        lines.end_line();
+        line.end_line();
+        let mark = if self.charset.has_mark { "\u{feff}" } else { "" };
+        self.charset.encode([mark.as_bytes(), &line.bytes].concat()).ok_or_else(|| self.unencodable())
     }
-    Ok(Chunk { bytes: lines.bytes, rows: batch.num_rows() })
+
+    fn rows(&self, batch: &RecordBatch, before: u64) -> Result<Chunk> {
+        let bytes = match self.charset.encode(self.lines(batch, before, |_| Ok(()))?) {
+            Some(bytes) => bytes,
+            // Once more, slowly, to find the value.
+            None => self.lines(batch, before, |value| self.charset.check(value)).and(Err(self.unencodable()))?,
+        };
+        Ok(Chunk { bytes, rows: batch.num_rows() })
+    }
+
+    fn lines(&self, batch: &RecordBatch, before: u64, check: impl Fn(&[u8]) -> Result<()>) -> Result<Vec<u8>> {
+        let columns = batch.columns().iter().enumerate();
+        let columns =
+            columns.map(|(index, column)| Texts::new(column).map_err(|failure| in_column(batch, index, failure)));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut lines = Lines::new(self.delimiter, &[], batch.num_rows() * columns.len() * 12);
+        for row in 0..batch.num_rows() {
+            for (index, (column, point)) in columns.iter().zip(&self.points).enumerate() {
+                let start = lines.bytes.len();
+                let placed = |failure| in_column(batch, index, failure).in_row(before + row as u64 + 1);
+                if column.write(row, &mut lines.bytes).map_err(placed)? {
+                    let value = &mut lines.bytes[start..];
+                    check(value).map_err(placed)?;
+                    if let Some(point) = *point {
+                        value.iter_mut().filter(|byte| **byte == b'.').for_each(|byte| *byte = point);
+                    }
+                    lines.quote_if_needed(start);
+                }
+                lines.bytes.push(self.delimiter);
+            }
+            lines.end_line();
+        }
+        Ok(lines.bytes)
+    }
+
+    fn unencodable(&self) -> Failure {
+        Failure::data(format!("the file cannot be written in {}; set `encoding` to utf-8", self.charset.label))
+    }
 }
 
 struct Lines {

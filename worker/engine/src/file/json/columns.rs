@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field};
 use phaseline_values::column::{Content, Spelling, spelled, with_content};
-use phaseline_values::{Result, json};
+use phaseline_values::{Failure, Result, json};
 
-use super::lines::{Object, reason};
+use super::rows::Row;
 use crate::file::MAX_COLUMNS;
 
 const MAX_NESTING: usize = 128;
@@ -15,7 +15,10 @@ const MAX_NESTING: usize = 128;
 pub(super) struct Columns {
     columns: Vec<Column>,
     positions: HashMap<String, usize>,
-    objects: u64,
+    /// The column of each member of the last row.
+    placed: Vec<usize>,
+    pub objects: u64,
+    pub first_fault: Option<Failure>,
 }
 
 #[derive(Default)]
@@ -28,49 +31,71 @@ struct Column {
     number: Option<u64>,
     string: Option<u64>,
     is_nested: bool,
+    /// Whether a value is an array that starts with an object.
+    has_objects: bool,
 }
 
 impl Columns {
-    /// Calls `visit` with the column and the JSON text of each value that is not null. A new key adds a column.
+    /// Returns the column of each member, or why the row is faulty. A new key in a sound row adds a column.
     #[inline]
-    pub fn each_value(&mut self, object: &Object, mut visit: impl FnMut(usize, &str) -> Result<()>) -> Result<()> {
+    pub fn take_in(&mut self, row: &Row) -> Result<Result<&[usize], Failure>> {
         self.objects += 1;
-        let (mut outcome, mut expected) = (Ok(()), 0);
-        let parsed = json::members(object.text, |key, value| {
-            if outcome.is_ok() {
-                outcome = self.position(object, key, expected).and_then(|position| {
-                    expected = position + 1;
-                    self.columns[position].note(object, value)?;
-                    if value == "null" { Ok(()) } else { visit(position, value) }
-                });
+        let known = self.columns.len();
+        if let Some(fault) = row.fault.clone().or_else(|| self.place(row).err().map(|what| row.failure(what))) {
+            for column in self.columns.drain(known..) {
+                self.positions.remove(&column.name);
             }
-        });
-        outcome.and_then(|()| parsed.map_err(|error| object.malformed(&error)))
+            let fault = row.quoted_in(fault);
+            self.first_fault.get_or_insert_with(|| fault.clone());
+            return Ok(Err(fault));
+        }
+        if self.columns.len() > MAX_COLUMNS {
+            return Err(row.failure(format!("the file has more than {MAX_COLUMNS} different keys, which is the limit")));
+        }
+        for (&position, (_, value)) in self.placed.iter().zip(row.members()) {
+            self.columns[position].note(row, value)?;
+        }
+        Ok(Ok(&self.placed))
     }
 
-    /// Most objects have their keys in the same order, so the `expected` column is tried first.
+    /// Most objects have their keys in the same order, so the column after the last one is tried first.
     #[inline]
-    fn position(&mut self, object: &Object, key: &str, expected: usize) -> Result<usize> {
-        let key =
-            json::unquoted(key).map_err(|error| object.fault(format!("a key is not valid: {}", reason(&error))))?;
-        let position = match self.columns.get(expected) {
-            Some(column) if column.name == key => expected,
-            _ if let Some(&position) = self.positions.get(&*key) => position,
-            _ if self.columns.len() == MAX_COLUMNS => {
-                return Err(
-                    object.fault(format!("the file has more than {MAX_COLUMNS} different keys, which is the limit"))
-                );
+    fn place(&mut self, row: &Row) -> Result<(), String> {
+        self.placed.clear();
+        let has_escapes = memchr::memchr(b'\\', row.text.as_bytes()).is_some();
+        for (key, value) in row.members() {
+            let no_character = |_| format!("{key} has a \\u escape that is no character");
+            // Only half of a surrogate pair can be that.
+            if has_escapes && (value.contains("\\ud") || value.contains("\\uD")) {
+                json::unquoted(value).map_err(no_character)?;
             }
-            _ => {
-                self.positions.insert(key.to_string(), self.columns.len());
-                self.columns.push(Column { name: key.to_string(), ..Column::default() });
-                self.columns.len() - 1
+            let key =
+                if has_escapes { json::unquoted(key).map_err(no_character)? } else { key[1..key.len() - 1].into() };
+            let expected = self.placed.last().map_or(0, |last| last + 1);
+            let position = match self.columns.get(expected) {
+                Some(column) if column.name == key => expected,
+                _ if let Some(&position) = self.positions.get(&*key) => position,
+                _ => {
+                    self.positions.insert(key.to_string(), self.columns.len());
+                    self.columns.push(Column { name: key.to_string(), ..Column::default() });
+                    self.columns.len() - 1
+                }
+            };
+            if std::mem::replace(&mut self.columns[position].last_object, self.objects) == self.objects {
+                return Err(format!("the object has the key {key:?} twice; remove or rename one"));
             }
-        };
-        if std::mem::replace(&mut self.columns[position].last_object, self.objects) == self.objects {
-            return Err(object.fault(format!("the object has the key {key:?} twice; remove or rename one")));
+            self.placed.push(position);
         }
-        Ok(position)
+        Ok(())
+    }
+
+    /// For a file whose user may have expected the objects in one of its values as the rows.
+    pub fn lone_row_remark(&self, file: &str) -> Option<String> {
+        let name = &self.columns.iter().find(|column| column.has_objects && self.objects == 1)?.name;
+        Some(format!(
+            "{file} is one object, and so one row, with {name:?} as a json column; \
+             the objects in an array are the rows only if the file holds nothing else"
+        ))
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -98,7 +123,7 @@ impl Columns {
 
 impl Column {
     #[inline]
-    fn note(&mut self, object: &Object, value: &str) -> Result<()> {
+    fn note(&mut self, row: &Row, value: &str) -> Result<()> {
         let first_seen = match value.as_bytes().first() {
             Some(b'n') => return Ok(()),
             Some(b'"') => &mut self.string,
@@ -106,16 +131,18 @@ impl Column {
             Some(b'{' | b'[') if is_too_deep(value) => {
                 let name = &self.name;
                 return Err(
-                    object.fault(format!("{name:?} is nested more than {MAX_NESTING} levels deep, which is the limit"))
+                    row.failure(format!("{name:?} is nested more than {MAX_NESTING} levels deep, which is the limit"))
                 );
             }
             Some(b'{' | b'[') => {
                 self.is_nested = true;
+                self.has_objects |=
+                    value.strip_prefix('[').is_some_and(|items| items.trim_ascii_start().starts_with('{'));
                 return Ok(());
             }
             _ => &mut self.number,
         };
-        first_seen.get_or_insert(object.line);
+        first_seen.get_or_insert(row.line());
         Ok(())
     }
 

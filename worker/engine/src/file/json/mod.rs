@@ -1,8 +1,10 @@
-//! JSON, in which a row is an object. `lines` finds the objects in a file; the rest does not mind how they are laid out.
+//! JSON and JSON Lines, in which a row is an object. `rows` finds the objects; the rest does not mind how they lie.
 
 mod columns;
-mod lines;
 mod read;
+mod rows;
+mod syntax;
+mod text;
 mod write;
 
 pub(super) use read::read;

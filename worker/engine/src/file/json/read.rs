@@ -2,35 +2,89 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, StringBuilder};
-use arrow::datatypes::{Schema, SchemaRef};
-use phaseline_values::column::{Content, content};
+use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, RecordBatchOptions, StringBuilder};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use phaseline_values::column::{Content, Spelling, content, spelled};
 use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result, json};
 
 use super::columns::Columns;
-use super::lines::{Object, each_object, reason};
-use crate::columns::conform;
+use super::rows::{Row, Rows};
+use super::text::Text;
+use crate::columns::{conform, retyped};
+use crate::file::decoding::Decoding;
 use crate::file::input::Input;
-use crate::relay::{Piece, RowSender};
+use crate::file::{Format, ReadOptions};
+use crate::relay::{Lines, Piece, RowSender};
 
-/// Returns remarks for the step's log.
-pub(in crate::file) fn read(input: Input, rows: &RowSender) -> Result<Vec<String>> {
-    let mut columns = Columns::default();
-    let input = each_object(input.rereadable(rows)?, rows, |object| columns.each_value(object, |_, _| Ok(())))?;
-    let (name, fields) = (input.name.clone(), columns.fields());
-    if fields.is_empty() {
-        return Err(Failure::data(format!("{name} is empty or has no keys, so its columns are unknown")));
+/// Returns remarks for the step's log. A caller that wants only the columns drops its receiver once it has them.
+pub(in crate::file) fn read(input: Input, options: &ReadOptions, rows: &RowSender) -> Result<Vec<String>> {
+    let (name, passes) = (input.name.clone(), Passes { options, rows });
+    let (input, mut columns, wrapper) = passes.survey(input.rereadable(rows)?)?;
+    let fields = columns.fields();
+    let schema = match (&fields[..], columns.first_fault.take()) {
+        ([_, ..], _) => Schema::new(fields.clone()),
+        ([], Some(fault)) => return Err(fault),
+        ([], None) if columns.objects > 0 => {
+            return Err(Failure::data(format!("the objects of {name} have no keys, so its columns are unknown")));
+        }
+        ([], None) => {
+            let names = options.schema.iter().map(|(name, _)| spelled(name, Spelling::Any));
+            Schema::new(names.collect::<Vec<_>>())
+        }
+    };
+    let mut remarks = columns.remarks(&name);
+    match &wrapper {
+        Some(key) => remarks.push(format!("{name}: the rows are the objects in {key:?}")),
+        None if options.format == Format::Json => remarks.extend(columns.lone_row_remark(&name)),
+        None => {}
     }
-    let mut batch = Batch::new(Arc::new(Schema::new(fields.clone())));
+
+    let mut batch = Batch::new(Arc::new(schema));
     rows.blocking_send(Piece::Columns(batch.schema.clone()))?;
-    each_object(input.rewound()?, rows, |object| {
-        batch.push(object, &mut columns)?;
-        if batch.rows < BATCH_ROWS && batch.bytes < BATCH_BYTES { Ok(()) } else { batch.send(rows) }
+    let (_, found) = passes.run(input, wrapper.is_some(), |row| {
+        batch.push(&row, &mut columns)?;
+        if batch.numbers.len() < BATCH_ROWS && batch.bytes < BATCH_BYTES { Ok(()) } else { batch.send(rows) }
     })?;
-    if columns.fields() != fields {
+    if columns.fields() != fields || found != wrapper {
         return Err(changed(&name));
     }
-    batch.send(rows).map(|()| columns.remarks(&name))
+    batch.send(rows).map(|()| remarks)
+}
+
+struct Passes<'a> {
+    options: &'a ReadOptions,
+    rows: &'a RowSender,
+}
+
+impl Passes<'_> {
+    /// The columns, and the key that wraps the rows if one does. A line of JSON Lines is always a row.
+    fn survey(&self, mut input: Input) -> Result<(Input, Columns, Option<String>)> {
+        let mut as_wrapped = self.options.format == Format::Json;
+        loop {
+            let mut columns = Columns::default();
+            let wrapper;
+            (input, wrapper) = self.run(input, as_wrapped, |row| columns.take_in(&row).map(drop))?;
+            if wrapper.is_some() || !std::mem::take(&mut as_wrapped) {
+                return Ok((input, columns, wrapper));
+            }
+        }
+    }
+
+    fn run(
+        &self,
+        input: Input,
+        as_wrapped: bool,
+        visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<(Input, Option<String>)> {
+        let decoding = Decoding::new(input.rewound()?, self.options.encoding.as_deref())?;
+        let mut rows = Rows::new(Text::new(decoding, self.rows), visit);
+        let wrapper = if as_wrapped {
+            rows.wrapped()?
+        } else {
+            rows.all(self.options.format == Format::JsonLines).map(|()| None)?
+        };
+        Ok((rows.text.decoding.input, wrapper))
+    }
 }
 
 fn changed(name: &str) -> Failure {
@@ -41,7 +95,8 @@ struct Batch {
     schema: SchemaRef,
     /// With each column, whether it keeps its values as JSON.
     columns: Vec<(StringBuilder, bool)>,
-    rows: usize,
+    numbers: Vec<u64>,
+    faulty: Vec<(u32, Failure)>,
     bytes: usize,
 }
 
@@ -49,36 +104,45 @@ impl Batch {
     fn new(schema: SchemaRef) -> Self {
         let columns = schema.fields().iter();
         let columns = columns.map(|field| (StringBuilder::with_capacity(0, 0), content(field) == Some(Content::Json)));
-        Self { columns: columns.collect(), schema, rows: 0, bytes: 0 }
+        Self { columns: columns.collect(), schema, numbers: Vec::new(), faulty: Vec::new(), bytes: 0 }
     }
 
-    fn push(&mut self, object: &Object, columns: &mut Columns) -> Result<()> {
-        columns.each_value(object, |position, value| {
-            match self.columns.get_mut(position).ok_or_else(|| object.fault(changed("the file")))? {
-                (values, true) => values.append_value(value),
-                (values, false) => values.append_value(json::unquoted(value).map_err(|error| {
-                    let name = self.schema.field(position).name();
-                    object.fault(format!("{name:?} has a \\u escape that is no character ({})", reason(&error)))
-                })?),
+    fn push(&mut self, row: &Row, columns: &mut Columns) -> Result<()> {
+        match columns.take_in(row)? {
+            Ok(positions) => {
+                for (&position, (_, value)) in positions.iter().zip(row.members()).filter(|(_, (_, it))| *it != "null")
+                {
+                    match self.columns.get_mut(position).ok_or_else(|| row.failure(changed("the file")))? {
+                        (values, true) => values.append_value(value),
+                        (values, false) => values.append_value(json::unquoted(value).map_err(|why| row.failure(why))?),
+                    }
+                }
             }
-            Ok(())
-        })?;
-        self.rows += 1;
+            Err(fault) => self.faulty.push((self.numbers.len() as u32, fault)),
+        }
+        self.numbers.push(row.line());
         // A missing value takes room too.
-        self.bytes += object.text.len() + size_of::<i32>() * self.columns.len();
-        for (values, _) in self.columns.iter_mut().filter(|(values, _)| values.len() < self.rows) {
+        self.bytes += row.text.len() + size_of::<i32>() * self.columns.len();
+        for (values, _) in self.columns.iter_mut().filter(|(values, _)| values.len() < self.numbers.len()) {
             values.append_null();
         }
         Ok(())
     }
 
     fn send(&mut self, rows: &RowSender) -> Result<()> {
-        if self.rows == 0 {
+        if self.numbers.is_empty() {
             return Ok(());
         }
-        (self.rows, self.bytes) = (0, 0);
-        let texts = self.columns.iter_mut().map(|(values, _)| ("", Arc::new(values.finish()) as ArrayRef));
-        let texts = RecordBatch::try_from_iter(texts).map_err(|error| Failure::internal(error.to_string()))?;
-        rows.blocking_send(Piece::Rows(conform(&texts, &self.schema)?))
+        self.bytes = 0;
+        let (numbers, faulty) = (std::mem::take(&mut self.numbers), std::mem::take(&mut self.faulty));
+        let texts = self.columns.iter_mut().map(|(values, _)| Arc::new(values.finish()) as ArrayRef).collect();
+        let as_text = retyped(&self.schema, |_| DataType::Utf8);
+        let texts = RecordBatch::try_new_with_options(
+            as_text,
+            texts,
+            &RecordBatchOptions::new().with_row_count(Some(numbers.len())),
+        );
+        let batch = conform(&texts.map_err(|error| Failure::internal(error.to_string()))?, &self.schema)?;
+        rows.blocking_send(Piece::Lines(Lines { batch, numbers, faulty }))
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
-use futures::{StreamExt, TryStreamExt};
-use phaseline_values::column::{Content, Spelling, content, spelling};
+use futures::{StreamExt, TryStreamExt, stream};
+use phaseline_values::column::{Content, content, spelling};
 use phaseline_values::text::{Texts, quote_from};
 use phaseline_values::{BatchSource, Result, View, json};
 
-use crate::file::{Chunk, Chunks, in_column, refuse_repeated_names};
+use crate::file::{Chunk, Chunks, Format, in_column, is_number, refuse_repeated_names};
 use crate::offload::offload;
 
 /// How the values of a column become JSON.
@@ -27,8 +27,7 @@ impl Form {
     fn of(spelled: &Field, typed: &Field) -> Self {
         match spelling(spelled) {
             _ if content(spelled) == Some(Content::Json) => Self::Json,
-            Some(Spelling::Decimal | Spelling::Number) => Self::Number,
-            Some(_) if typed.data_type().is_numeric() => Self::Number,
+            Some(_) if is_number(spelled, typed) => Self::Number,
             Some(_) if typed.data_type() == &DataType::Boolean => Self::Boolean,
             _ => Self::Typed,
         }
@@ -63,7 +62,7 @@ struct Member {
     form: Form,
 }
 
-pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Chunks> {
+pub(in crate::file) fn encode(source: &dyn BatchSource, format: Format, name: &str) -> Result<Chunks> {
     let (spelled, typed) = (source.schema(View::Spelled), source.schema(View::Typed));
     refuse_repeated_names(&spelled, name, "JSON")?;
     let members = spelled.fields().iter().zip(typed.fields()).map(|(spelled, typed)| {
@@ -72,15 +71,29 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Ch
         key.push(b':');
         Member { key, form: Form::of(spelled, typed) }
     });
-    let members: Arc<[Member]> = members.collect();
+    let (members, in_array): (Arc<[Member]>, _) = (members.collect(), format == Format::Json);
     let chunks = source.read(View::Spelled).map_ok(move |batch| {
         let members = members.clone();
-        offload(move || encode_rows(&batch, &members))
+        offload(move || encode_rows(&batch, &members, in_array))
     });
-    Ok(chunks.try_buffered(3).boxed())
+    let chunks = chunks.try_buffered(3).boxed();
+    Ok(if in_array { bracketed(chunks) } else { chunks })
 }
 
-fn encode_rows(batch: &RecordBatch, members: &[Member]) -> Result<Chunk> {
+/// Every row comes with a comma before it, which the first must lose.
+fn bracketed(rows: Chunks) -> Chunks {
+    let text = |text: &str| stream::iter([Ok(Chunk { bytes: text.into(), rows: 0 })]);
+    let mut is_first = true;
+    let rows = rows.map_ok(move |mut chunk| {
+        if chunk.rows > 0 && std::mem::take(&mut is_first) {
+            chunk.bytes.remove(0);
+        }
+        chunk
+    });
+    text("[").chain(rows).chain(text("\n]\n")).boxed()
+}
+
+fn encode_rows(batch: &RecordBatch, members: &[Member], in_array: bool) -> Result<Chunk> {
     let columns = batch.columns().iter().zip(members).enumerate().map(|(index, (column, member))| {
         let texts = if member.form == Form::Typed { Texts::json(column) } else { Texts::new(column) };
         texts.map_err(|failure| in_column(batch, index, failure))
@@ -89,7 +102,7 @@ fn encode_rows(batch: &RecordBatch, members: &[Member]) -> Result<Chunk> {
     let mut bytes =
         Vec::with_capacity(batch.num_rows() * members.iter().map(|member| member.key.len() + 12).sum::<usize>());
     for row in 0..batch.num_rows() {
-        bytes.push(b'{');
+        bytes.extend_from_slice(if in_array { b",\n{" } else { b"{" });
         for (index, (column, member)) in columns.iter().zip(members).enumerate() {
             if index > 0 {
                 bytes.push(b',');
@@ -102,7 +115,7 @@ fn encode_rows(batch: &RecordBatch, members: &[Member]) -> Result<Chunk> {
                 bytes.extend_from_slice(b"null");
             }
         }
-        bytes.extend_from_slice(b"}\n");
+        bytes.extend_from_slice(if in_array { b"}" } else { b"}\n" });
     }
     Ok(Chunk { bytes, rows: batch.num_rows() })
 }

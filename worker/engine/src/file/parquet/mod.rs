@@ -1,7 +1,9 @@
 //! Apache Parquet.
 
 mod annotated;
+mod pages;
 mod read;
+mod thrift;
 mod write;
 
 pub(super) use read::read;

@@ -7,6 +7,7 @@ use crate::harness::{Bucket, ClosedPort, Cluster, Folder, until};
 
 on_both_sites!(
     patterns_find_files_in_every_place,
+    no_files_add_no_rows,
     files_go_in_and_out_of_a_bucket,
     scripts_come_from_a_connection,
     a_path_stays_under_its_root,
@@ -56,6 +57,18 @@ fn patterns_find_files_in_every_place(site: &mut Site) {
         }
         let report = site.fails(&format!("ingest: [{{{place} file: 'in/z*.csv'}}]"));
         assert!(report.message("ingest_1").contains("allow_empty"), "{report:?}");
+    }
+}
+
+fn no_files_add_no_rows(site: &mut Site) {
+    let db = site.postgres("CREATE TABLE t AS SELECT 1 AS n");
+    for (options, mode, rows) in
+        [("", "append", "1"), ("", "upsert, key: n", "1"), ("columns: [n],", "replace, allow_empty: true", "")]
+    {
+        site.succeeds(&format!(
+            "ingest: [{{{options} file: '*.csv', allow_empty: true}}]\npublish: [{{connection: db, table: t, mode: {mode}}}]"
+        ));
+        assert_eq!(db.sql("TABLE t"), rows);
     }
 }
 

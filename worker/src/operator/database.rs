@@ -3,8 +3,8 @@
 use phaseline_drivers::{Commit, ConnectionUrls, RowStep, Work};
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::{Success, Waiver};
-use phaseline_spec::plan::{Access, PerRow, ReadTable, RowConnection, SqlAction, WriteTable};
-use phaseline_values::{BatchSink, Effect, Failure, Result};
+use phaseline_spec::plan::{Access, PerRow, ReadTable, RowConnection, SqlAction, WriteMode, WriteTable};
+use phaseline_values::{BatchSink, Effect, Failure, Result, View};
 
 use super::Operator;
 use super::output::Outputs;
@@ -76,6 +76,12 @@ impl Operator<'_> {
 
     pub(super) async fn write_table(&self, target: &WriteTable, mut outputs: Outputs<'_>) -> Result<Success> {
         let input = self.input().await?;
+        let schema = input.schema(View::Spelled);
+        // As from a pattern that matched nothing. No table can be made of it, and none needs to change.
+        if schema.fields().is_empty() && matches!(input.size(), Some((0, _))) && target.mode != WriteMode::Replace {
+            outputs.errors.under(target.row_errors).start(&schema).await?;
+            return outputs.finish(Success::default()).await;
+        }
         let mut work = self.open(Access::Transaction).await?;
         let mut errors = outputs.errors.under(target.row_errors);
         let written = work.write_table(target, &*input, &self.bindings, &mut errors).await?;

@@ -55,7 +55,7 @@ impl HttpService for Service {
         let response = if is_slow { &self.patient } else { &self.quick }.execute(request).await;
         // The library would wait as long again for each of its retries; the step has retries of its own.
         let response = response.map_err(|error| match error.kind() {
-            HttpErrorKind::Timeout => HttpError::new(HttpErrorKind::Unknown, error),
+            HttpErrorKind::Timeout => HttpError::new(HttpErrorKind::Unknown, io::Error::from(io::ErrorKind::TimedOut)),
             _ => error,
         })?;
         match response.status().as_u16() {

@@ -90,9 +90,11 @@ impl Place {
         match &file.location {
             Location::Local(path) => on_disk(&action, path, |path| path.metadata().map(drop)).await?,
             Location::Stored(store, path) => {
-                if let Err(error) = store.head(path).await {
+                match store.head(path).await.map_err(|error| store_failure(&action, &error)) {
+                    Err(failure) if failure.transient => return Err(failure),
                     // The answer to HEAD has no body, which would say why.
-                    return Err(store_failure(&action, &store.get(path).await.err().unwrap_or(error)));
+                    Err(_) => drop(store.get(path).await.map_err(|error| store_failure(&action, &error))?),
+                    Ok(_) => {}
                 }
             }
         }

@@ -75,6 +75,8 @@ async fn rows_are_found_in_every_layout() {
             assert_eq!(parse(content, ReadOptions::new(format)).await.unwrap().0.shown(), "a / 1 / 2", "{content}");
         }
     }
+    let pretty = "[{\"a\": [\r\n  \"x \\\" \\\\\",\r\n  1.10\r\n]}]";
+    assert_eq!(parse(pretty, ReadOptions::new(Format::Json)).await.unwrap().0.shown(), r#"a / ["x \" \\",1.10]"#);
     let legacy = ReadOptions { encoding: Some("windows-1252".into()), ..ReadOptions::new(Format::Json) };
     assert_eq!(parse(*b"[{\"a\":\"\xe9\"}]", legacy).await.unwrap().0.shown(), "a / é");
 }

@@ -142,5 +142,5 @@ async fn what_would_exhaust_memory_or_the_stack_is_refused() {
     // A footer whose schema is 100,000 groups, each with the next as its one child.
     let footer = [&b"\x29\xfc\xa0\x8d\x06"[..], &b"\x35\x00\x18\x01g\x15\x02\x00".repeat(100_000), b"\x00"].concat();
     let deep = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
-    assert_fails(parse(deep, options()).await, "nested more than 64 levels");
+    assert_fails(parse(deep, options()).await, "nested more than 50 levels");
 }

@@ -7,6 +7,7 @@ use phaseline_values::column::{Content, Spelling, spelled, with_content};
 use phaseline_values::{Failure, Result, json};
 
 use super::rows::Row;
+use super::syntax::marked_bytes;
 use crate::file::MAX_COLUMNS;
 
 const MAX_NESTING: usize = 128;
@@ -161,15 +162,12 @@ impl Column {
 
 /// `value` is valid JSON.
 fn is_too_deep(value: &str) -> bool {
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    let mut depth = 0;
     value.len() > 2 * MAX_NESTING
-        && value.bytes().any(|byte| {
-            match byte {
-                _ if escaped => escaped = false,
-                b'\\' => escaped = true,
-                b'"' => in_string = !in_string,
-                b'{' | b'[' if !in_string => depth += 1,
-                b'}' | b']' if !in_string => depth -= 1,
+        && marked_bytes(value).any(|marked| {
+            match marked {
+                (b'{' | b'[', false) => depth += 1,
+                (b'}' | b']', false) => depth -= 1,
                 _ => {}
             }
             depth > MAX_NESTING

@@ -9,6 +9,7 @@ use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result, json};
 
 use super::columns::Columns;
 use super::rows::{Row, Rows};
+use super::syntax::on_one_line;
 use super::text::Text;
 use crate::columns::{conform, retyped};
 use crate::file::decoding::Decoding;
@@ -98,13 +99,21 @@ struct Batch {
     numbers: Vec<u64>,
     faulty: Vec<(u32, Failure)>,
     bytes: usize,
+    buffer: Vec<u8>,
 }
 
 impl Batch {
     fn new(schema: SchemaRef) -> Self {
         let columns = schema.fields().iter();
         let columns = columns.map(|field| (StringBuilder::with_capacity(0, 0), content(field) == Some(Content::Json)));
-        Self { columns: columns.collect(), schema, numbers: Vec::new(), faulty: Vec::new(), bytes: 0 }
+        Self {
+            columns: columns.collect(),
+            schema,
+            numbers: Vec::new(),
+            faulty: Vec::new(),
+            bytes: 0,
+            buffer: Vec::new(),
+        }
     }
 
     fn push(&mut self, row: &Row, columns: &mut Columns) -> Result<()> {
@@ -113,7 +122,7 @@ impl Batch {
                 for (&position, (_, value)) in positions.iter().zip(row.members()).filter(|(_, (_, it))| *it != "null")
                 {
                     match self.columns.get_mut(position).ok_or_else(|| row.failure(changed("the file")))? {
-                        (values, true) => values.append_value(value),
+                        (values, true) => values.append_value(on_one_line(value, &mut self.buffer)),
                         (values, false) => values.append_value(json::unquoted(value).map_err(|why| row.failure(why))?),
                     }
                 }

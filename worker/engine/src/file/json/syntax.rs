@@ -86,6 +86,7 @@ impl Flaw {
             (None, _) => CUT_SHORT,
             (Some('}' | ']'), _) if before.trim_ascii_end().ends_with(',') => TRAILING_COMMA,
             (Some('/' | '#'), _) => "JSON has no comments; remove it",
+            (Some('`'), _) => "it has a Markdown code fence; remove the lines that start with ```",
             (Some('\''), _) => "JSON has no single quotes; use double quotes",
             (Some('“' | '”' | '‘' | '’' | '„'), _) => "JSON has no curly quotes; use straight double quotes",
             (Some('\u{a0}'), _) => "a no-break space stands outside a string; use a plain space",
@@ -113,4 +114,25 @@ fn reason(error: &serde_json::Error) -> String {
     let mut message = error.to_string();
     message.truncate(message.rfind(" at line ").unwrap_or(message.len()));
     message
+}
+
+/// The bytes of valid JSON, each with whether it belongs to a string.
+pub(super) fn marked_bytes(json: &str) -> impl Iterator<Item = (u8, bool)> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.bytes().map(move |byte| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        (byte, in_string)
+    })
+}
+
+/// A pretty-printed value as it would be in a compact file. One on a single line stays as it was written.
+pub(super) fn on_one_line<'t>(value: &'t str, buffer: &'t mut Vec<u8>) -> &'t str {
+    if memchr::memchr2(b'\n', b'\r', value.as_bytes()).is_none() {
+        return value;
+    }
+    buffer.clear();
+    let kept = marked_bytes(value).filter(|&(byte, in_string)| in_string || !byte.is_ascii_whitespace());
+    buffer.extend(kept.map(|(byte, _)| byte));
+    str::from_utf8(buffer).unwrap_or(value)
 }

@@ -24,7 +24,8 @@ use crate::file::{MAX_COLUMNS, MAX_ROW_BYTES};
 use crate::relay::{Piece, RowSender};
 
 const MAX_FOOTER_BYTES: usize = 128 << 20;
-const MAX_NESTING: usize = 64;
+/// A dataset cannot hold much more.
+const MAX_NESTING: usize = 50;
 
 pub(in crate::file) fn read(input: Input, rows: &RowSender) -> Result<()> {
     let name = input.name.clone();

@@ -8,6 +8,7 @@ mod condition;
 mod declared;
 mod dialects;
 mod hole;
+mod joined;
 mod kind;
 mod late;
 mod lexer;
@@ -35,6 +36,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::hole::{Hole, Source};
+pub use self::joined::{Joined, Verb};
 pub use self::late::LateScope;
 use self::lexer::{Lexer, Mode};
 pub use self::reach::Reach;

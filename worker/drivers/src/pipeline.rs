@@ -1,5 +1,6 @@
 //! Statements with bound values that go to a database together, and their answers.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -78,6 +79,8 @@ pub struct Pipeline {
     pub calls: Vec<Call>,
     /// Some calls are outside any transaction, so each is sent only once the one before has succeeded.
     pub stepwise: bool,
+    /// These calls are of the step's only statement, for consecutive rows in one transaction. It may be empty.
+    pub alone: Range<usize>,
     /// For times without a zone that need one.
     pub zone: TimeZone,
     pub stop: CancellationToken,
@@ -99,4 +102,6 @@ pub struct Answers {
     pub refusal: Option<Failure>,
     /// A batch holds rows of one template only. The refused call may have left some at the end.
     pub results: Spool,
+    /// Some calls ran as one statement, so the more come at once, the less each costs.
+    pub joined: bool,
 }

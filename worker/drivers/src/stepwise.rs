@@ -15,6 +15,11 @@ use crate::spool::Spool;
 pub trait Calls: Session {
     /// Binds the call's row, and runs it. There is a `sink` if its result is wanted.
     async fn call(&mut self, call: &Call, zone: &TimeZone, sink: Option<&mut dyn BatchSink>) -> Result<Executed>;
+
+    /// Runs the first few of `calls` in less time than one by one would take, if it can.
+    async fn call_together(&mut self, _calls: &[Call], _zone: &TimeZone) -> Result<Option<Answers>> {
+        Ok(None)
+    }
 }
 
 /// One call's last result set.
@@ -68,7 +73,18 @@ impl Alike {
 
 pub async fn one_by_one(session: &mut impl Calls, pipeline: Pipeline) -> Result<Answers> {
     let (mut answers, mut alike) = (Answers::default(), Alike::default());
-    for call in &pipeline.calls {
+    while let (None, calls @ [call, ..]) = (&answers.refusal, &pipeline.calls[answers.each.len()..]) {
+        if !pipeline.stop.is_cancelled()
+            && let Some(mut more) = session.call_together(calls, &pipeline.zone).await?
+        {
+            alike.flush(&mut answers.results).await?;
+            while let Some(batch) = more.results.pop().await? {
+                answers.results.push(batch).await?;
+            }
+            answers.each.append(&mut more.each);
+            answers.refusal = more.refusal;
+            continue;
+        }
         let mut last = Last::default();
         // An interrupted statement can return as if it had finished.
         let outcome = match pipeline.stop.is_cancelled() {

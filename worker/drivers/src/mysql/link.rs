@@ -44,7 +44,7 @@ pub enum Rows<'a, 's> {
     Read(&'a mut Reader<'s>),
 }
 
-enum Fault {
+pub enum Fault {
     Connection(Error),
     Reader(Failure),
 }
@@ -89,7 +89,7 @@ async fn drain<P: Protocol>(
     Ok(if executed.had_result { executed } else { Executed { rows: last.changed, had_result: false } })
 }
 
-fn text_of(value: &Value) -> String {
+pub fn text_of(value: &Value) -> String {
     let mut text = Vec::new();
     write_value(value, &mut text);
     String::from_utf8_lossy(&text).into_owned()
@@ -137,7 +137,7 @@ impl Link {
         !self.out_of_step && matches!(self.connection.reset().await, Ok(true)) && self.own(&settings).await.is_ok()
     }
 
-    fn start(&mut self) -> Result<()> {
+    pub fn start(&mut self) -> Result<()> {
         self.last = Last::default();
         match std::mem::replace(&mut self.out_of_step, true) {
             true => Err(errors::lost(&self.server.name, Failure::connection("an earlier statement did not end"))),
@@ -145,7 +145,7 @@ impl Link {
         }
     }
 
-    fn end<T>(&mut self, outcome: Result<T, Fault>, sql: &str) -> Result<T> {
+    pub fn end<T>(&mut self, outcome: Result<T, Fault>, sql: &str) -> Result<T> {
         let error = match outcome {
             Ok(value) => {
                 self.out_of_step = false;

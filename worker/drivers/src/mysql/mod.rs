@@ -11,6 +11,7 @@ mod load;
 mod reach;
 mod read;
 mod session;
+mod together;
 mod types;
 mod values;
 mod zone;

@@ -19,6 +19,7 @@ use super::engines::Lasting;
 use super::facts::{self, FACTS, has_word, is_call};
 use super::link::{Link, Rows};
 use super::read::Reader;
+use super::together::Together;
 use super::zone::Zone;
 use super::{Server, errors, load, types, values};
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, has_code};
@@ -61,6 +62,7 @@ struct Work {
     lasting: Lasting,
     zone: Option<Arc<Zone>>,
     prepared: HashMap<String, Statement>,
+    together: Together,
     /// Some call of the pipeline asks how the one before it went.
     calls_ask: bool,
     warnings: usize,
@@ -234,6 +236,7 @@ impl MysqlSession {
     }
 
     async fn close_prepared(&mut self) -> Result<()> {
+        self.work.together = Together::default();
         for (_, statement) in std::mem::take(&mut self.work.prepared) {
             self.link.close(statement).await?;
         }
@@ -298,6 +301,29 @@ impl Calls for MysqlSession {
             }
         };
         self.run(&sql, Some((&statement, values)), sink).await
+    }
+
+    async fn call_together(&mut self, calls: &[Call], zone: &TimeZone) -> Result<Option<Answers>> {
+        let in_step = matches!(self.access(), Some(Access::Read | Access::Transaction)) && self.link.in_transaction;
+        if !in_step || self.work.calls_ask || !Together::may_take(calls) {
+            return Ok(None);
+        }
+        let session_zone = self.zone().await?;
+        let Self { link, work, .. } = self;
+        let bundle = work.together.bundle(link, &work.prepared, calls, (zone, &session_zone)).await?;
+        let (Some(bundle), mut warnings) = (bundle, Vec::new()) else { return Ok(None) };
+        let mut answers =
+            bundle.run(link, session_zone, (work.warnings < MOST_WARNINGS).then_some(&mut warnings)).await?;
+        for warning in warnings.iter().take(MOST_WARNINGS.saturating_sub(work.warnings)) {
+            if let (Some(opening), [level, code, text]) = (&work.opening, &warning[..]) {
+                opening.observer.log(format!("{level} {code}: {text}"));
+            }
+        }
+        work.warnings += warnings.len();
+        if let Some(refusal) = answers.refusal.take() {
+            answers.refusal = Some(self.failed(&calls[answers.each.len()].template.sql(), true, refusal).await);
+        }
+        Ok(Some(answers))
     }
 }
 

@@ -58,7 +58,7 @@ impl Connections<'_> {
         };
         let mut step = Step::start(step, &self.attempt).await?;
         step.rows.column(column)?;
-        while let Some(mut rows) = step.next_batch().await? {
+        while let Some(mut rows) = step.next_batch(0).await? {
             while let Some(first) = rows.next() {
                 let name = step.rows.text(column, first)?;
                 while !rows.is_empty() && step.rows.text(column, rows.start)? == name {

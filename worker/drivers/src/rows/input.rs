@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use phaseline_values::notation::Notation;
 use phaseline_values::path::Path;
 use phaseline_values::text::Texts;
-use phaseline_values::{Failure, Result};
+use phaseline_values::{BATCH_BYTES, BatchStream, Failure, Result};
 
 use crate::pipeline::Parameter;
 
@@ -42,6 +45,8 @@ impl Rows {
         }
         let path = Path::resolve(name, &self.typed).map_err(|why| Failure::data(format!("in the input, {why}")))?;
         let (values, field) = (path.array(&self.batch)?, path.field());
+        let written = self.batch.schema_ref().field_with_name(field.name()).ok();
+        written.and_then(Notation::of).map_or(Ok(()), |notation| notation.check())?;
         let respelled = is_respelled(&values, field.data_type());
         let column = Arc::new(Parameter { values, field, respelled, rows_before: self.before });
         self.columns.insert(name.to_owned(), column.clone());
@@ -56,6 +61,27 @@ impl Rows {
             false => Err(format!("the column {name:?} is NULL")),
         })
     }
+}
+
+/// The next of `batches`, with those after it until there are `fewest` rows or many bytes.
+pub async fn gather(batches: &mut BatchStream, fewest: usize) -> Result<Option<RecordBatch>> {
+    let Some(first) = batches.try_next().await? else { return Ok(None) };
+    let (mut rows, mut bytes, mut all) = (first.num_rows(), first.get_array_memory_size(), vec![first]);
+    while rows < fewest && bytes < BATCH_BYTES {
+        match batches.next().await {
+            Some(Ok(batch)) => {
+                (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
+                all.push(batch);
+            }
+            // It waits its turn behind the rows before it.
+            Some(failed) => {
+                *batches = stream::iter([failed]).boxed();
+                break;
+            }
+            None => break,
+        }
+    }
+    concat_batches(all[0].schema_ref(), &all).map(Some).map_err(super::columns::internal)
 }
 
 fn is_respelled(values: &ArrayRef, typed: &DataType) -> bool {

@@ -16,9 +16,10 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::StreamExt;
 use phaseline_spec::plan::{Access, PerRow, RowWork};
 use phaseline_spec::sql::{Bindings, Dialect, Script};
+use phaseline_values::notation::{InDoubt, standardised};
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, Result, View};
 use tokio_util::sync::CancellationToken;
@@ -94,13 +95,16 @@ impl<'a, 'e> Step<'a, 'e> {
         let programs = Programs::new(plan, bindings, scripts, wants_results, &mut rows)?;
         unless_stopped(&stop, errors.start(&written)).await?;
         let output = Output::new(plan, written, output, errors, attempt);
-        let batches = input.read(View::Spelled);
+        // A column that reads two ways fails only if a script uses it.
+        let batches = input.read(View::Written).map(|batch| standardised(&batch?, InDoubt::Leave)).fuse().boxed();
         Ok(Self { plan, temporary, batches, rows, programs, output, stop, started: Instant::now() })
     }
 
-    /// Moves on to the next batch, and returns its rows.
-    async fn next_batch(&mut self) -> Result<Option<Range<usize>>> {
-        let Some(batch) = unless_stopped(&self.stop, self.batches.try_next()).await? else { return Ok(None) };
+    /// Moves on to the next batch, and returns its rows. Batches are put together until they have `fewest`.
+    async fn next_batch(&mut self, fewest: usize) -> Result<Option<Range<usize>>> {
+        let Some(batch) = unless_stopped(&self.stop, input::gather(&mut self.batches, fewest)).await? else {
+            return Ok(None);
+        };
         self.rows.advance(batch);
         self.programs.forget();
         Ok(Some(0..self.rows.batch.num_rows()))
@@ -132,7 +136,7 @@ impl Run {
         if self.access == Access::EachRow && !self.claim_journal().await? {
             return Ok(0);
         }
-        while let Some(rows) = step.next_batch().await? {
+        while let Some(rows) = step.next_batch(self.rows.pace.gathers()).await? {
             self.run_rows(&mut step, rows).await?;
         }
         if step.output.lacks_columns()

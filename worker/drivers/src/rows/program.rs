@@ -45,6 +45,13 @@ enum Source {
     File(Script),
 }
 
+impl Program {
+    /// It is one statement, and the same for all rows.
+    pub fn is_alone(&self) -> bool {
+        self.is_plain && self.statements.len() == 1 && matches!(self.source, Source::Step)
+    }
+}
+
 impl Statement {
     pub fn may_write(&self, facts: &Facts) -> bool {
         self.writes || self.calls && facts.functions_write

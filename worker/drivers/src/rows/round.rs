@@ -1,5 +1,6 @@
 //! One trip to the database for some rows, and what each of them gave.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -57,6 +58,8 @@ pub struct Round {
     calls: Vec<Call>,
     /// For each call, with its row in the batch.
     pub roles: Vec<(usize, Role)>,
+    /// As [`Pipeline::alone`].
+    pub alone: Range<usize>,
 }
 
 impl Round {
@@ -91,7 +94,7 @@ impl Run {
     pub(super) async fn send_round(&mut self, round: &Round, stepwise: bool) -> Result<Answers> {
         loop {
             let (zone, stop) = (self.attempt.zone.clone(), self.attempt.stop.clone());
-            let pipeline = Pipeline { calls: round.calls.clone(), stepwise, zone, stop };
+            let pipeline = Pipeline { calls: round.calls.clone(), stepwise, alone: round.alone.clone(), zone, stop };
             let Lease { session, stopper } = &mut self.lease;
             match stopper.watch(session.pipeline(pipeline)).await {
                 Ok(answers) => return Ok(answers),

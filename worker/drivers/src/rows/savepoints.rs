@@ -3,6 +3,7 @@
 //! A savepoint covers a window of rows. When one fails, the window is rolled back and the rows before it run again.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use phaseline_spec::sql::StatementKind;
 use phaseline_values::{Failure, Result};
@@ -15,19 +16,36 @@ use crate::run::Run;
 
 const FEWEST_ROWS: usize = 8;
 const MOST_ROWS: usize = 8192;
+const MOST_JOINED_ROWS: usize = 65536;
+/// A window that takes longer does not leap in size, so that progress still shows.
+const QUICK: Duration = Duration::from_millis(250);
 
 /// The size of the next window. Where rows fail it settles at a fraction of their distance, so few run twice.
-pub struct Pace(usize);
+pub struct Pace {
+    rows: usize,
+    any_failed: bool,
+}
 
 impl Default for Pace {
     fn default() -> Self {
-        Self(128)
+        Self { rows: 128, any_failed: false }
     }
 }
 
 impl Pace {
-    fn adapt(&mut self, failed: bool) {
-        self.0 = if failed { self.0 / 2 } else { self.0 + self.0 / 8 }.clamp(FEWEST_ROWS, MOST_ROWS);
+    fn adapt(&mut self, failed: bool, joined: bool, took: Duration) {
+        self.any_failed |= failed;
+        self.rows = match self.rows {
+            rows if failed => (rows / 2).clamp(FEWEST_ROWS, MOST_ROWS),
+            rows if !joined || self.any_failed => (rows + rows / 8).min(MOST_ROWS),
+            rows if took < QUICK => (rows * 8).min(MOST_JOINED_ROWS),
+            rows => rows,
+        };
+    }
+
+    /// How many rows it is worth gathering from several batches.
+    pub fn gathers(&self) -> usize {
+        if self.rows > MOST_ROWS { self.rows } else { 0 }
     }
 }
 
@@ -35,7 +53,7 @@ impl Run {
     /// Runs the first few of `rows`, and returns how many.
     pub(super) async fn rows_in_transaction(&mut self, step: &mut Step<'_, '_>, rows: Range<usize>) -> Result<usize> {
         let (first, dialect) = (rows.start, self.database.facts().dialect);
-        let rows = first..rows.end.min(first + self.rows.pace.0);
+        let rows = first..rows.end.min(first + self.rows.pace.rows);
         let mut window = step.programs.window(&mut step.rows, rows, dialect, refuse_breaker).await?;
         if let Ok(program) = &window[0] {
             self.set_up(step, Some(program)).await?;
@@ -56,6 +74,7 @@ impl Run {
             if let Some(guard) = guard {
                 round.push(first, Role::Own, &Template::own(if undone.is_some() { guard.undo } else { guard.set }));
             }
+            let start = round.roles.len();
             for (row, program) in (first..).zip(window.iter().flatten()) {
                 for (index, template) in program.statements.iter().map(|it| &it.template).enumerate() {
                     let has_run =
@@ -63,13 +82,17 @@ impl Run {
                     round.push(row, Role::Statement(index), if has_run { &nothing } else { template });
                 }
             }
+            if window[0].as_ref().is_ok_and(|program| program.is_alone()) {
+                round.alone = start..round.roles.len();
+            }
             if let Some(release) = guard.and_then(|guard| guard.release) {
                 round.push(first, Role::Own, &Template::own(release));
             }
             self.check()?;
+            let started = Instant::now();
             let mut answers = self.send_round(&round, false).await?;
             let Some(refusal) = answers.refusal.take() else {
-                self.rows.pace.adapt(undone.is_some());
+                self.rows.pace.adapt(undone.is_some(), answers.joined, started.elapsed());
                 let (count, given) = (window.len(), round.given(step, first, window, answers));
                 return step.output.take(&step.rows, given).await.map(|()| count);
             };

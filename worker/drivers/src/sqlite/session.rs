@@ -209,7 +209,7 @@ impl Session for SqliteSession {
         while let Some(batch) = receiver.recv().await {
             results.push(batch).await?;
         }
-        running.await.map(|(each, refusal)| Answers { each, refusal, results })
+        running.await.map(|(each, refusal)| Answers { each, refusal, results, joined: false })
     }
 
     async fn examine(&mut self, template: &Arc<Template>) -> Result<Result<Option<SchemaRef>>> {

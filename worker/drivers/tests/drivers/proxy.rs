@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use crate::harness::{Db, server_url};
 
 const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 4, 210, 22, 46];
+const EXECUTE: &[u8] = b"E\0\0\0\x09\0\0\0\0\0";
 
 #[derive(Clone, Copy, PartialEq, Debug, Default)]
 pub enum Fault {
@@ -32,12 +33,19 @@ pub struct State {
     /// Each simple query that was passed on.
     pub queries: Vec<String>,
     pub connections: usize,
+    /// How often the client spoke after the server had.
+    pub round_trips: usize,
+    /// The Execute messages to PostgreSQL.
+    pub executions: usize,
 }
 
 pub struct Proxy(Arc<Mutex<State>>);
 
 pub async fn to_server() -> io::Result<TcpStream> {
-    let url = server_url();
+    connect(&server_url()).await
+}
+
+async fn connect(url: &url::Url) -> io::Result<TcpStream> {
     let server = TcpStream::connect((url.host_str().unwrap(), url.port().unwrap_or(5432))).await?;
     server.set_nodelay(true).map(|()| server)
 }
@@ -47,7 +55,7 @@ pub async fn listen_for(db: &mut Db) -> TcpListener {
     let (listener, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), url::Url::parse(&db.url).unwrap());
     url.set_host(Some("127.0.0.1")).unwrap();
     url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-    url.set_query(Some("sslmode=disable"));
+    url.set_query(Some(if db.is_mysql() { "ssl-mode=disabled" } else { "sslmode=disable" }));
     db.url = url.into();
     listener
 }
@@ -55,11 +63,11 @@ pub async fn listen_for(db: &mut Db) -> TcpListener {
 impl Proxy {
     pub async fn before(db: &mut Db) -> Self {
         let (listener, state) = (listen_for(db).await, Arc::<Mutex<State>>::default());
-        let shared = state.clone();
+        let (shared, server) = (state.clone(), if db.is_mysql() { crate::mysql::server_url() } else { server_url() });
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 shared.lock().unwrap().connections += 1;
-                tokio::spawn(relay(client, shared.clone()));
+                tokio::spawn(relay(client, server.clone(), shared.clone()));
             }
         });
         Self(state)
@@ -75,15 +83,17 @@ impl Proxy {
     }
 }
 
-async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
+async fn relay(mut client: TcpStream, server: url::Url, state: Arc<Mutex<State>>) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let mut server = to_server().await?;
+    let (mut server, mut answered) = (connect(&server).await?, false);
     let (mut up, mut down) = (vec![0; 1 << 16], vec![0; 1 << 16]);
     loop {
         tokio::select! {
             count = client.read(&mut up) => {
                 let bytes = &mut up[..count?];
                 let text = String::from_utf8_lossy(bytes).into_owned();
+                state.lock().unwrap().round_trips += usize::from(std::mem::take(&mut answered));
+                state.lock().unwrap().executions += memchr::memmem::find_iter(bytes, EXECUTE).count();
                 let fault = state.lock().unwrap().fault;
                 match fault {
                     _ if bytes.is_empty() => return Ok(()),
@@ -110,6 +120,7 @@ async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()
             }
             count = server.read(&mut down) => {
                 let bytes = &mut down[..count?];
+                answered = true;
                 let fault = state.lock().unwrap().fault;
                 match (fault, bytes.windows(5).position(|header| header == b"K\0\0\0\x0c")) {
                     _ if bytes.is_empty() => return Ok(()),

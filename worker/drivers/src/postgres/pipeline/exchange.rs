@@ -83,7 +83,7 @@ impl Exchange {
         self.due += 1;
     }
 
-    fn query(&mut self, sql: &str) -> Result<()> {
+    pub fn query(&mut self, sql: &str) -> Result<()> {
         self.due += 1;
         frontend::query(sql, &mut self.outbox).map_err(malformed)
     }

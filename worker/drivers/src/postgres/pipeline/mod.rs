@@ -4,6 +4,7 @@
 //! With one Sync it answers in bulk and skips all that follows an error, which makes it safe to send a COMMIT ahead.
 
 pub mod exchange;
+mod joining;
 mod prepared;
 pub mod typing;
 mod values;
@@ -24,6 +25,7 @@ use postgres_protocol::message::frontend;
 
 pub use self::exchange::Exchange;
 use self::exchange::{Description, malformed};
+use self::joining::Next;
 pub use self::prepared::Statements;
 use self::prepared::{Prepared, ResultShape};
 pub use self::values::Values;
@@ -80,10 +82,12 @@ impl<'a> Running<'a> {
 
     /// Returns why a call could not be sent.
     async fn send_all(&mut self) -> Result<Option<Failure>> {
-        let Pipeline { calls, stepwise, zone, .. } = self.pipeline;
+        let Pipeline { calls, stepwise, alone, zone, .. } = self.pipeline;
         let end = calls.iter().map(|call| call.row + 1).max().unwrap_or(0);
         let mut templates = HashMap::<usize, Ready>::new();
-        for call in calls {
+        // The next call, and the next at which rows may be joined.
+        let (mut at, mut may_join) = (0, alone.start);
+        while let Some(call) = calls.get(at) {
             let template = &*call.template;
             if !templates.contains_key(&call.template_id()) {
                 if self.statements.is_full() {
@@ -99,11 +103,21 @@ impl<'a> Running<'a> {
                 templates.insert(call.template_id(), ready);
             }
             let ready = templates.get_mut(&call.template_id()).expect("it was just put there");
+            if at == may_join && at < alone.end {
+                match self.join(&ready.prepared, &calls[at..alone.end]).await? {
+                    Next::OneByOne(rows) => may_join += rows,
+                    Next::Answered(0) => break,
+                    Next::Answered(rows) => {
+                        (at, may_join) = (at + rows, at + rows);
+                        self.answers.joined = true;
+                        continue;
+                    }
+                }
+            }
+            at += 1;
             if !ready.rows.contains(&call.row) {
                 ready.rows = call.row..end.min(call.row + VALUE_ROWS);
-                let typed = template.parameters.iter().zip(&ready.prepared.description.parameters);
-                let values = typed.map(|(parameter, &oid)| Values::new(parameter, ready.rows.clone(), oid, zone));
-                ready.values = values.collect::<Result<_>>()?;
+                ready.values = Values::of(template, &ready.prepared, ready.rows.clone(), zone)?;
             }
             if let Some(misfit) = ready.values.iter().find_map(|it| it.get(call.row - ready.rows.start).err()) {
                 return Ok(Some(misfit.clone()));

@@ -6,16 +6,18 @@ use std::sync::atomic::AtomicBool;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use postgres_protocol::Oid;
+use tokio::sync::Mutex;
 use tokio_postgres::types::Type;
 
 use super::exchange::{Column, Description};
+use super::joining::Joining;
 use super::typing::own_type;
 use crate::pipeline::Template;
 use crate::postgres::data::{binary_field, text_field};
 
 const MOST_STATEMENTS: usize = 512;
-const TEXT: i16 = 0;
-const BINARY: i16 = 1;
+pub const TEXT: i16 = 0;
+pub const BINARY: i16 = 1;
 
 pub struct Prepared {
     /// Empty if it is parsed anew for each call.
@@ -25,6 +27,7 @@ pub struct Prepared {
     pub result: Option<ResultShape>,
     /// The server has it, or it is on its way.
     pub parsed: AtomicBool,
+    pub joining: Mutex<Joining>,
 }
 
 pub struct ResultShape {
@@ -83,7 +86,8 @@ impl Statements {
             String::new()
         };
         let result = description.columns.as_deref().filter(|_| template.wants_result).map(ResultShape::of);
-        let prepared = Arc::new(Prepared { name, description, result, parsed: false.into() });
+        let prepared =
+            Arc::new(Prepared { name, description, result, parsed: false.into(), joining: Mutex::default() });
         if template.repeats {
             self.known.insert(key(template), prepared.clone());
         }

@@ -11,7 +11,8 @@ use postgres_protocol::Oid;
 use serde_json::value::RawValue;
 use tokio_postgres::types::{Kind, Type};
 
-use crate::pipeline::Parameter;
+use super::prepared::Prepared;
+use crate::pipeline::{Parameter, Template};
 use crate::postgres::data::{binary_field, write_array};
 
 /// One parameter's values in some rows.
@@ -22,6 +23,17 @@ pub struct Values {
 }
 
 impl Values {
+    /// One for each of the template's parameters.
+    pub(super) fn of(
+        template: &Template,
+        prepared: &Prepared,
+        rows: Range<usize>,
+        zone: &TimeZone,
+    ) -> Result<Vec<Self>> {
+        let typed = template.parameters.iter().zip(&prepared.description.parameters);
+        typed.map(|(parameter, &oid)| Self::new(parameter, rows.clone(), oid, zone)).collect()
+    }
+
     pub fn new(parameter: &Parameter, rows: Range<usize>, oid: Oid, zone: &TimeZone) -> Result<Self> {
         let (written, pg_type) = (parameter.values.slice(rows.start, rows.len()), Type::from_oid(oid));
         // The server would refuse 2.0 as an integer, and cut a time or drop its offset in silence.

@@ -6,6 +6,7 @@ mod model;
 mod output;
 mod resuming;
 pub mod temporary;
+mod together;
 mod transactions;
 mod values;
 

@@ -96,7 +96,9 @@ impl Union {
     /// The columns, and a remark on each that some files lack.
     pub fn finish(&self) -> Result<(SchemaRef, Vec<String>)> {
         let is_stranger = |file: &&Member| file.positions.iter().all(|&at| self.columns[at].files == 1);
-        if let (Some(file), [_, _, ..]) = (self.files.iter().rfind(is_stranger), &self.files[..]) {
+        // An empty JSON array has no columns to share.
+        let with_columns = || self.files.iter().filter(|file| !file.positions.is_empty());
+        if let Some(file) = with_columns().rfind(is_stranger).filter(|_| with_columns().count() > 1) {
             return Err(Failure::data(format!(
                 "{} shares no column with the other files; narrow the pattern, or if the files have no header, \
                  set `header: false`",

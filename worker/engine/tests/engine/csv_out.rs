@@ -38,3 +38,8 @@ async fn text_is_encoded_exactly_or_not_at_all() {
     assert_fails(encoded("é\nx\n", "ascii").await, "the header, column é");
     assert_fails(encoded("a\nx\n", "ebcdic").await, "is not known");
 }
+
+#[tokio::test]
+async fn a_lone_column_cannot_be_taken_for_two() {
+    assert_eq!(encoded("tags\n\"a;b\"\n\"c|d\"\ne\n", "utf-8").await.unwrap(), b"tags\n\"a;b\"\n\"c|d\"\ne\n");
+}

@@ -159,3 +159,19 @@ async fn a_stored_number_is_no_evidence_for_the_text_beside_it() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_empty_array_among_the_files_adds_nothing() {
+    let (rows, _) = read_all(&["[]", r#"[{"a": 1}]"#, "[]"], ReadOptions::new(Format::Json)).await.unwrap();
+    assert_eq!(rows, "a / 1");
+}
+
+#[tokio::test]
+async fn a_stated_separator_does_not_change_a_number_cell() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, ["cell", "typed"]).unwrap().write(1, 0, 1.234).unwrap().write(1, 1, "1.234").unwrap();
+    let options = ReadOptions { decimal_separator: Some(','), ..ReadOptions::new(Format::Xlsx) };
+    let (rows, _) = read_all(&[workbook.save_to_buffer().unwrap()], options).await.unwrap();
+    assert_eq!(rows, "cell|typed / 1.234|1234");
+}

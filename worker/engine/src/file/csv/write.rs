@@ -11,7 +11,7 @@ use phaseline_values::{BatchSource, Failure, Result, View};
 use super::charset::Charset;
 use super::{USUAL_DELIMITERS, is_blank};
 use crate::file::{Chunk, Chunks, WriteOptions, in_column, is_number};
-use crate::offload::offload;
+use phaseline_values::offload::offload;
 
 struct Style {
     delimiter: u8,
@@ -44,9 +44,13 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, options: &WriteOptions) 
 }
 
 impl Style {
+    /// In a lone column, a reader could take any of the usual delimiters for the file's.
+    fn no_lines(&self, capacity: usize) -> Lines {
+        Lines::new(self.delimiter, if self.points.len() == 1 { USUAL_DELIMITERS } else { &[] }, capacity)
+    }
+
     fn start(&self, header: Option<&Schema>) -> Result<Vec<u8>> {
-        let lone_column = self.points.len() == 1;
-        let mut line = Lines::new(self.delimiter, if lone_column { USUAL_DELIMITERS } else { &[] }, 0);
+        let mut line = self.no_lines(0);
         for field in header.iter().flat_map(|schema| schema.fields()) {
             let start = line.bytes.len();
             // A space here would make a reader take the spaces in rows for layout.
@@ -76,7 +80,7 @@ impl Style {
         let columns =
             columns.map(|(index, column)| Texts::new(column).map_err(|failure| in_column(batch, index, failure)));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let mut lines = Lines::new(self.delimiter, &[], batch.num_rows() * columns.len() * 12);
+        let mut lines = self.no_lines(batch.num_rows() * columns.len() * 12);
         for row in 0..batch.num_rows() {
             for (index, (column, point)) in columns.iter().zip(&self.points).enumerate() {
                 let start = lines.bytes.len();

@@ -103,6 +103,7 @@ impl Workbook<'_> {
         let mut cells = self.xlsx.worksheet_cells_reader(sheet).map_err(damaged)?;
         let mut table = Table::new(&place, layout, HashMap::new(), self.rows);
         let mut line = Line::default();
+        let has_decimal_comma = options.decimal_separator == Some(',') || options.thousands_separator == Some('.');
         while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
             self.rows.check_wanted()?;
             let (number, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
@@ -122,6 +123,13 @@ impl Workbook<'_> {
             };
             let start = line.pad_to(column);
             let outcome = spell(&cell.value, shown, is_1904, &mut line.text);
+            // A number cell reads one way only, so it is put in the notation that the job states for text cells.
+            if has_decimal_comma
+                && matches!(cell.value, DataRef::Float(_))
+                && let Some(point) = line.text[start..].find('.')
+            {
+                line.text.replace_range(start + point..=start + point, ",");
+            }
             let (name, spelled) = (|| format!("cell {}{number}", place.column(column)), &line.text[start..]);
             let fault = match outcome {
                 Err(what) if !layout.null_values.iter().any(|null| null == spelled) => {

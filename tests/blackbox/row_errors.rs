@@ -50,6 +50,7 @@ fn a_failed_row_is_undone_and_counted(site: &mut Site) {
             let output = site.folder.read("out.csv");
             assert_eq!((output.lines().next().unwrap(), &*marked(&output)), (header, rows), "{options}");
             assert_eq!((report.counts("load"), &*take_rows(db)), (counts, "1 3 5"), "{options}");
+            assert!(report.warnings().contains("2 rows failed in load; the first: row 2"), "{report:#?}");
         }
         let routed = site.folder.read("errors.csv");
         assert_eq!((routed.lines().next().unwrap(), &*marked(&routed)), ("n,SQLError", "2! 4!"));

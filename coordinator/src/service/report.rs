@@ -116,8 +116,10 @@ fn warnings(job: &Job, step: usize) -> impl Iterator<Item = String> {
         }
         _ => None,
     };
-    let row_errors = status.success.as_ref().map(|success| success.row_errors).filter(|count| *count > 0);
-    let row_errors =
-        row_errors.map(|count| format!("{count} {} failed in {name}", if count == 1 { "row" } else { "rows" }));
+    let row_errors = status.success.as_ref().and_then(|success| match (success.row_errors, &success.first_row_error) {
+        (0, _) => None,
+        (1, why) => Some(format!("1 row failed in {name}: {why}")),
+        (count, why) => Some(format!("{count} rows failed in {name}; the first: {why}")),
+    });
     no_receipt.into_iter().chain(outcome).chain(row_errors)
 }

@@ -87,13 +87,13 @@ impl Operator<'_> {
         let written = work.write_table(target, &*input, &self.bindings, &mut errors).await?;
         let created = written.created.then(|| format!("created the table {}", target.table));
         let notes = created.into_iter().chain(written.notes).collect();
-        let success = Success { rows: written.rows, row_errors: errors.count(), notes, ..Success::default() };
+        let success = Success { rows: written.rows, notes, ..self.success_with(&errors) };
         self.commit(work, outputs, success).await
     }
 
     pub(super) async fn for_each_row(&self, plan: &PerRow, mut outputs: Outputs<'_>) -> Result<Success> {
         let (input, temporary) = (self.input().await?, self.temporary_tables().await?);
-        let mut errors = outputs.errors.under(plan.row_errors);
+        let (mut errors, mut notes) = (outputs.errors.under(plan.row_errors), Vec::new());
         let step = RowStep {
             plan,
             bindings: &self.bindings,
@@ -102,17 +102,18 @@ impl Operator<'_> {
             errors: &mut errors,
             scripts: self,
             temporary: &temporary,
+            notes: &mut notes,
         };
         if let RowConnection::FromColumn(_) = plan.connection {
             let (rows, committed) =
                 self.task.worker.databases.for_each_connection(step, self, self.driver_attempt()?).await?;
-            let success = Success { rows, row_errors: errors.count(), ..Success::default() };
+            let success = Success { rows, notes, ..self.success_with(&errors) };
             let effect = if committed { Effect::Partial } else { Effect::None };
             return outputs.finish(success).await.map_err(|failure| Failure { effect, ..failure });
         }
         let mut work = self.open(plan.access).await?;
         let rows = work.for_each_row(step).await?;
-        let success = Success { rows, row_errors: errors.count(), ..Success::default() };
+        let success = Success { rows, notes, ..self.success_with(&errors) };
         self.commit(work, outputs, success).await
     }
 }

@@ -53,7 +53,7 @@ impl Operator<'_> {
         let options = read_options(read.clone(), conversion.columns);
         let reading = phaseline_engine::read_files(files, options, self.zone()?, &mut errors, &mut outputs.rows);
         let notes = none.into_iter().chain(attempt.unless_stopped(reading).await?).collect();
-        Ok(Success { notes, row_errors: errors.count(), ..Success::default() })
+        Ok(Success { notes, ..self.success_with(&errors) })
     }
 
     pub(super) async fn write_file(&self, write: &WriteFile, mut outputs: Outputs<'_>) -> Result<Success> {

@@ -121,7 +121,7 @@ impl Operator<'_> {
             Action::Query(script) => Box::pin(self.query(script, &mut outputs.rows)).await?,
             Action::ReadFile(file) => success = Box::pin(self.read_file(file, &mut outputs)).await?,
             Action::Rows(_) => return Box::pin(self.ingest_converted(outputs)).await,
-            Action::Convert(convert) => success.row_errors = Box::pin(self.convert(convert, &mut outputs)).await?,
+            Action::Convert(convert) => success = Box::pin(self.convert(convert, &mut outputs)).await?,
             Action::Check(query) => Box::pin(self.check(query)).await?,
             Action::Inspect(action) => {
                 let storage = self.task.attempt.unless_stopped(Box::pin(self.inspect_storage(action))).await?;
@@ -159,20 +159,19 @@ impl Operator<'_> {
             Some(work) => Failure { effect: work.effect_so_far(), ..failure },
             None => failure,
         })?;
-        let success = Success { notes, row_errors: errors.count(), ..Success::default() };
+        let success = Success { notes, ..self.success_with(&errors) };
         match work {
             Some(work) => self.commit(work, outputs, success).await,
             None => outputs.finish(success).await,
         }
     }
 
-    /// Returns the number of rows that failed.
-    async fn convert(&self, convert: &Convert, outputs: &mut Outputs<'_>) -> Result<u64> {
+    async fn convert(&self, convert: &Convert, outputs: &mut Outputs<'_>) -> Result<Success> {
         let (input, mut errors) = (self.input().await?, outputs.errors.under(convert.row_errors));
         let converting =
             phaseline_engine::apply_schema(input, &convert.columns, self.zone()?, &mut errors, &mut outputs.rows);
         self.task.attempt.unless_stopped(converting).await?;
-        Ok(errors.count())
+        Ok(self.success_with(&errors))
     }
 
     async fn check(&self, query: &Action) -> Result<()> {

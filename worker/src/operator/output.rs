@@ -87,6 +87,15 @@ pub struct Outputs<'a> {
     pub errors: Output<'a>,
 }
 
+impl Operator<'_> {
+    /// A report that so far tells only of the rows that failed.
+    pub(super) fn success_with(&self, errors: &RowErrors<'_>) -> Success {
+        let why = errors.first().map(|first| self.task.attempt.presentable(first.message.clone())).unwrap_or_default();
+        let first_row_error = shortened(why.lines().next().unwrap_or_default());
+        Success { row_errors: errors.count(), first_row_error, ..Success::default() }
+    }
+}
+
 impl<'a> Outputs<'a> {
     pub fn new(operator: &'a Operator<'a>) -> Self {
         let task = operator.task;

@@ -1,6 +1,6 @@
 //! One batch of a step's input, and the values that its rows give to a script.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -21,11 +21,13 @@ pub struct Rows {
     /// The rows in earlier batches.
     pub before: u64,
     columns: HashMap<String, Arc<Parameter>>,
+    /// The fields inside columns that have been read, each with whether it has had a value.
+    paths: BTreeMap<String, bool>,
 }
 
 impl Rows {
     pub fn new(batch: RecordBatch, typed: SchemaRef) -> Self {
-        Self { batch, typed, before: 0, columns: HashMap::new() }
+        Self { batch, typed, before: 0, columns: HashMap::new(), paths: BTreeMap::new() }
     }
 
     pub fn advance(&mut self, batch: RecordBatch) {
@@ -47,10 +49,18 @@ impl Rows {
         let (values, field) = (path.array(&self.batch)?, path.field());
         let written = self.batch.schema_ref().field_with_name(field.name()).ok();
         written.and_then(Notation::of).map_or(Ok(()), |notation| notation.check())?;
+        if written.is_none() && !values.is_empty() {
+            *self.paths.entry(name.to_owned()).or_default() |= values.null_count() < values.len();
+        }
         let respelled = is_respelled(&values, field.data_type());
         let column = Arc::new(Parameter { values, field, respelled, rows_before: self.before });
         self.columns.insert(name.to_owned(), column.clone());
         Ok(column)
+    }
+
+    /// The fields, such as `order.id`, that no row has had.
+    pub fn empty_paths(&self) -> impl Iterator<Item = &String> {
+        self.paths.iter().filter(|(_, has_value)| !**has_value).map(|(name, _)| name)
     }
 
     /// A value that names something, so NULL will not do.

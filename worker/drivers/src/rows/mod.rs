@@ -49,6 +49,8 @@ pub struct RowStep<'a, 'e> {
     pub scripts: &'a dyn ScriptSource,
     /// What `@pipelinedata()` stands for, by table name.
     pub temporary: &'a [(String, Arc<dyn BatchSource>)],
+    /// Takes what the step's report should say.
+    pub notes: &'a mut Vec<String>,
 }
 
 /// The inner error is that row's; the outer one is the step's.
@@ -67,6 +69,7 @@ pub trait ConnectionUrls: Send + Sync {
 struct Step<'a, 'e> {
     plan: &'a PerRow,
     temporary: &'a Temporary,
+    notes: &'a mut Vec<String>,
     batches: BatchStream,
     /// The batch at hand.
     rows: Rows,
@@ -88,7 +91,7 @@ pub struct RowState {
 impl<'a, 'e> Step<'a, 'e> {
     /// Fails before any row runs if the script names a column that the input lacks.
     async fn start(step: RowStep<'a, 'e>, attempt: &Attempt) -> Result<Self> {
-        let RowStep { plan, bindings, input, output, errors, scripts, temporary } = step;
+        let RowStep { plan, bindings, input, output, errors, scripts, temporary, notes } = step;
         let (written, stop) = (input.schema(View::Spelled), attempt.stop.clone());
         let mut rows = Rows::new(RecordBatch::new_empty(written.clone()), input.schema(View::Typed));
         let wants_results = output.is_some() && (plan.replace_dataset || plan.ignore_empty_result);
@@ -97,7 +100,7 @@ impl<'a, 'e> Step<'a, 'e> {
         let output = Output::new(plan, written, output, errors, attempt);
         // A column that reads two ways fails only if a script uses it.
         let batches = input.read(View::Written).map(|batch| standardised(&batch?, InDoubt::Leave)).fuse().boxed();
-        Ok(Self { plan, temporary, batches, rows, programs, output, stop, started: Instant::now() })
+        Ok(Self { plan, temporary, notes, batches, rows, programs, output, stop, started: Instant::now() })
     }
 
     /// Moves on to the next batch, and returns its rows. Batches are put together until they have `fewest`.
@@ -112,6 +115,8 @@ impl<'a, 'e> Step<'a, 'e> {
 
     /// Returns the number of rows changed.
     async fn finish(self) -> Result<u64> {
+        let note = |name| format!("no row has a value at {name:?}, so it was NULL for all; check its spelling");
+        self.notes.extend(self.rows.empty_paths().map(note));
         unless_stopped(&self.stop, self.output.finish(self.started.elapsed())).await
     }
 

@@ -39,6 +39,7 @@ pub struct Ran {
     pub output: Collected,
     pub errors: Collected,
     pub changed: u64,
+    pub notes: Vec<String>,
     pub commit: Option<Commit>,
 }
 
@@ -112,6 +113,7 @@ impl Step {
             errors: &mut RowErrors::new(policy, self.plan.row_errors.most),
             scripts: self,
             temporary: &self.temporary,
+            notes: &mut ran.notes,
         };
         if let RowConnection::FromColumn(_) = self.plan.connection {
             ran.changed = db.databases.for_each_connection(step, self, self.attempt.for_driver()).await?.0;

@@ -138,3 +138,11 @@ async fn a_value_that_would_be_altered_is_its_row_s_error() {
         "2027-01-02|2027-01-03|2027-01-02 01:00:00"
     );
 }
+
+#[tokio::test]
+async fn a_field_that_no_row_has_gets_a_note() {
+    let (db, input) = (Db::sqlite(), csv("order,empty", &["{},", "{\"id\": 1},"]));
+    let step = Step::new(&db, Transaction, "SELECT ?order.id? AS a, ?order.idd? AS b, ?empty? AS c");
+    let notes = step.run(&db, &input).await.unwrap().notes;
+    assert_eq!(notes, ["no row has a value at \"order.idd\", so it was NULL for all; check its spelling"]);
+}

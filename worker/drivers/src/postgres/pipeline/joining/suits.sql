@@ -8,7 +8,9 @@ WITH target AS (
   SELECT attnum FROM pg_catalog.pg_attribute
   WHERE attrelid = (SELECT oid FROM target) AND (attname = ANY ($5) OR attgenerated <> '')
 ), hidden_calls AS (
-  SELECT oprcode::pg_catalog.oid AS oid FROM pg_catalog.pg_operator WHERE oid >= 16384
+  SELECT oprcode::pg_catalog.oid AS oid FROM pg_catalog.pg_operator
+  -- Keywords such as IN and LIKE stand for operators too.
+  WHERE oid >= 16384 AND pg_catalog.strpos($1 || ' <= >= <> !~~*', oprname::text) > 0
   UNION ALL SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= 16384
   UNION ALL SELECT refobjid FROM pg_catalog.pg_depend
   WHERE refclassid = 'pg_catalog.pg_proc'::pg_catalog.regclass AND CASE classid

@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use phaseline_values::notation::{InDoubt, standardised};
 use phaseline_values::{BatchStream, Failure, Result, convert};
 
-use crate::offload::offload;
+use phaseline_values::offload::map_batches;
 
 /// A cast that fails where Arrow's default would give NULL.
 pub(crate) fn strict_cast() -> CastOptions<'static> {
@@ -72,13 +72,9 @@ pub(crate) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
 
 /// Converts spelled columns to the types that were inferred for them, a few batches at once.
 pub(crate) fn to_inferred(spelled: BatchStream, typed: SchemaRef) -> BatchStream {
-    let conversions = spelled.map_ok(move |batch| {
-        let typed = typed.clone();
-        offload(move || {
-            Ok(vec![convert::batch_to_schema(&standardised(&batch, InDoubt::Fail)?, &typed, &TimeZone::UTC, 0)?])
-        })
-    });
-    flatten(conversions.try_buffered(3))
+    map_batches(spelled, move |batch, _| {
+        convert::batch_to_schema(&standardised(&batch, InDoubt::Fail)?, &typed, &TimeZone::UTC, 0)
+    })
 }
 
 pub(crate) fn flatten(groups: impl futures::Stream<Item = Result<Vec<RecordBatch>>> + Send + 'static) -> BatchStream {

@@ -12,9 +12,9 @@ use phaseline_values::row_errors::{ERROR_COLUMN, RowErrors};
 use phaseline_values::{BatchSink, Failure, Result};
 
 use crate::columns::conform;
-use crate::offload::offload;
 use crate::relay::Lines;
 use crate::schema::{Conversion, Failed, without_rows};
+use phaseline_values::offload::offload;
 
 /// A sink that gives some columns the types of an ingest's `schema`, applies `on_row_error` to the rows that do not fit,
 /// and passes the result on. Call [`finish`](Self::finish) after the last row; it starts and finishes `errors` itself.

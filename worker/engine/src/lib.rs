@@ -6,7 +6,6 @@ mod columns;
 mod dataset;
 mod file;
 mod intake;
-mod offload;
 mod relay;
 mod schema;
 mod sql;

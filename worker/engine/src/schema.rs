@@ -18,7 +18,7 @@ use phaseline_values::{BatchSink, BatchSource, Failure, Misfit, Result, View, ca
 use uuid::Uuid;
 
 use crate::columns::decimal_type;
-use crate::offload::offload;
+use phaseline_values::offload::offload;
 
 /// `columns` are names and types. The caller has neither started `errors` nor finishes it.
 pub async fn apply_schema(

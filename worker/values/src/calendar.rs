@@ -29,6 +29,7 @@ pub const NOT_A_TIMESTAMP: Misfit =
     Misfit::Unreadable("YYYY-MM-DD HH:MM:SS, such as 2027-01-31 14:30:00, with or without an offset such as +01:00");
 const NOT_A_TIME: Misfit = Misfit::Unreadable("a time of day as HH:MM:SS, such as 14:30:00");
 
+#[inline]
 pub fn fraction_digits(unit: TimeUnit) -> u32 {
     match unit {
         TimeUnit::Second => 0,
@@ -38,11 +39,13 @@ pub fn fraction_digits(unit: TimeUnit) -> u32 {
     }
 }
 
+#[inline]
 pub(crate) fn ticks_per_second(unit: TimeUnit) -> i64 {
     POWERS[fraction_digits(unit) as usize] as i64
 }
 
 /// Whether `days` since 1970 is an ordinary date.
+#[inline]
 pub fn is_finite_date(days: i64) -> bool {
     days.unsigned_abs() <= MAX_DAYS
 }
@@ -107,38 +110,43 @@ struct Scanner<'a> {
     is_exact: bool,
 }
 
+// Inlined throughout, it lives in registers.
 impl Scanner<'_> {
-    #[inline]
+    #[inline(always)]
     fn finish<T>(self, value: Option<T>, unreadable: Misfit) -> Result<T, Misfit> {
         let value = value.filter(|_| self.rest.is_empty()).ok_or(unreadable)?;
         if self.is_exact { Ok(value) } else { Err(Misfit::Rounded) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip(&mut self, byte: u8) -> bool {
         let found = self.rest.first() == Some(&byte);
-        self.rest = &self.rest[usize::from(found)..];
+        if found {
+            self.rest = &self.rest[1..];
+        }
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn digit(&mut self) -> Option<i64> {
         let [digit @ b'0'..=b'9', rest @ ..] = self.rest else { return None };
         self.rest = rest;
         Some(i64::from(digit - b'0'))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pair(&mut self, max: i64) -> Option<i64> {
-        Some(self.digit()? * 10 + self.digit()?).filter(|&value| value <= max)
+        let [tens @ b'0'..=b'9', units @ b'0'..=b'9', rest @ ..] = self.rest else { return None };
+        self.rest = rest;
+        Some(i64::from((tens - b'0') * 10 + (units - b'0'))).filter(|&value| value <= max)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pair_after(&mut self, separator: u8, max: i64) -> Option<i64> {
         if self.skip(separator) { self.pair(max) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn moment(&mut self, before_christ: bool) -> Option<Moment> {
         let days = self.date(before_christ)?;
         if !(self.skip(b' ') || self.skip(b'T') || self.skip(b't')) {
@@ -149,7 +157,7 @@ impl Scanner<'_> {
         Some(Moment { days, time, offset })
     }
 
-    #[inline]
+    #[inline(always)]
     fn date(&mut self, before_christ: bool) -> Option<i64> {
         let mut year = self.pair(99)? * 100 + self.pair(99)?;
         while let Some(digit) = self.digit() {
@@ -165,7 +173,7 @@ impl Scanner<'_> {
         (day <= 28 || civil_from_days(days).2 == day).then_some(days)
     }
 
-    #[inline]
+    #[inline(always)]
     fn time(&mut self) -> Option<i64> {
         let mut hours = self.digit()?;
         if let Some(digit) = self.digit() {
@@ -187,6 +195,7 @@ impl Scanner<'_> {
         (nanos <= SECONDS_PER_DAY * NANOS_PER_SECOND).then_some(nanos)
     }
 
+    #[inline(always)]
     fn offset(&mut self) -> Option<i64> {
         self.skip(b' ');
         if matches!(self.rest, b"Z" | b"z" | b"UTC") {
@@ -206,7 +215,7 @@ impl Scanner<'_> {
 }
 
 /// Years start in March here, which puts the leap day last.
-#[inline]
+#[inline(always)]
 fn days_from_civil(year: i64, month: i64, day: i64) -> i64 {
     let (year, month) = if month <= 2 { (year - 1, month + 9) } else { (year, month - 3) };
     let (era, year) = (year.div_euclid(400), year.rem_euclid(400));

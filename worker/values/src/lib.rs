@@ -9,6 +9,7 @@ pub mod json;
 mod misfit;
 pub mod notation;
 pub mod number;
+pub mod offload;
 pub mod path;
 pub mod row_errors;
 mod span;

@@ -35,7 +35,7 @@ pub struct Number<'a> {
 }
 
 impl<'a> Number<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(text: &'a [u8]) -> Result<Self, Misfit> {
         let (negative, unsigned) = split_sign(text);
         let mut small = 0;
@@ -167,21 +167,37 @@ pub fn read_non_finite(text: &[u8]) -> Option<f64> {
 pub trait Float: Copy + FromStr + Into<f64> + serde::Serialize {
     /// This many decimal digits always survive.
     const DIGITS: u32;
+
+    /// Rounded once, if neither number has more than [`Self::DIGITS`] digits besides the divisor's leading 1.
+    fn quotient(dividend: i64, divisor: i64) -> Self;
 }
 
 impl Float for f32 {
     const DIGITS: u32 = f32::DIGITS;
+
+    fn quotient(dividend: i64, divisor: i64) -> Self {
+        dividend as Self / divisor as Self
+    }
 }
 
 impl Float for f64 {
     const DIGITS: u32 = f64::DIGITS;
+
+    fn quotient(dividend: i64, divisor: i64) -> Self {
+        dividend as Self / divisor as Self
+    }
 }
 
 /// The nearest float. A float is approximate by nature, but an id or an amount must not change: a number written
 /// without an exponent is refused if it would come back different in its units or hundredths.
 pub(crate) fn read_float<F: Float>(text: &[u8]) -> Result<F, Misfit> {
+    let Ok(number) = Number::read(text) else { return read_non_finite(text).ok_or(NOT_A_NUMBER).and(parsed(text)) };
+    if number.exponent.is_none() && number.digit_count() <= F::DIGITS as usize {
+        // The sign is on the divisor, for the sake of -0.
+        let divisor = POWERS[number.fraction.len()] as i64;
+        return Ok(F::quotient(number.small, if number.negative { -divisor } else { divisor }));
+    }
     let float: F = parsed(text)?;
-    let Ok(number) = Number::read(text) else { return read_non_finite(text).map(|_| float).ok_or(NOT_A_NUMBER) };
     let wide: f64 = float.into();
     if wide.is_infinite() || (wide == 0.0 && number.magnitude().is_some()) {
         return Err(Misfit::OutOfRange);
@@ -241,4 +257,26 @@ pub fn write_decimal(unscaled: i256, scale: i8, out: &mut Vec<u8>) {
     out.push(b'.');
     out.resize(out.len() + places - fraction.len(), b'0');
     out.extend_from_slice(fraction);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::read_float;
+
+    #[test]
+    fn floats_are_those_of_the_standard_library() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..50_000 {
+            let mut text: String = (0..random.usize(1..18)).map(|_| random.digit(10)).collect();
+            text.insert(random.usize(..=text.len()), '.');
+            text.insert_str(0, random.choice(["", "-", "+"]).unwrap());
+            if let Ok(double) = read_float::<f64>(text.as_bytes()) {
+                assert_eq!(double.to_bits(), text.parse::<f64>().unwrap().to_bits(), "{text}");
+            }
+            match read_float::<f32>(text.as_bytes()) {
+                Ok(single) => assert_eq!(single.to_bits(), text.parse::<f32>().unwrap().to_bits(), "{text}"),
+                Err(_) => assert!(text.len() > 7, "{text}"),
+            }
+        }
+    }
 }

@@ -198,9 +198,9 @@ impl PostgresSession {
         Ok(copied)
     }
 
-    fn data_failure(&self, error: data::Error, sql: &str) -> Failure {
+    fn data_failure(&self, error: data::Error) -> Failure {
         match error {
-            data::Error::Server { error, added } => errors::in_statement(&error, &self.database, sql, added),
+            data::Error::Server(error) => errors::in_statement(&error, &self.database, "", 0),
             data::Error::Other(failure) => failure,
         }
     }
@@ -293,12 +293,8 @@ impl Session for PostgresSession {
 
     async fn query(&mut self, sql: &Sql<'_>, sink: &mut dyn BatchSink) -> Result<Executed> {
         self.make_way(Some(sql)).await?;
-        // tokio-postgres counts on the statements with which it looks up types, and a pooler forgets them.
-        self.spent |= self.link.pooled;
-        let outcome = match data::query(&self.link.client, sql.text, sink).await {
-            Ok(data::Queried { rows, had_result }) => Ok(Executed { rows, had_result }),
-            Err(error) => Err(self.data_failure(error, sql.text)),
-        };
+        let outcome = data::query(&self.link, &self.database, sql.text, sink).await;
+        let outcome = outcome.map_err(|error| self.data_failure(error));
         self.ran(sql, outcome)
     }
 
@@ -349,19 +345,19 @@ impl Session for PostgresSession {
 
     async fn describe(&mut self, table: &Table) -> Result<Option<SchemaRef>> {
         self.make_way(None).await?;
-        data::describe(&self.link.client, &table.quoted).await.map_err(|error| self.data_failure(error, ""))
+        data::describe(&self.link.client, &table.quoted).await.map_err(|error| self.data_failure(error))
     }
 
     async fn column_types(&mut self, source: &dyn BatchSource) -> Result<Vec<String>> {
         let types = data::column_types(&self.link.client, &source.schema(View::Typed)).await;
-        types.map_err(|error| self.data_failure(error, ""))
+        types.map_err(|error| self.data_failure(error))
     }
 
     async fn load(&mut self, table: &Table, columns: SchemaRef, batches: BatchStream) -> Result<u64> {
         data::load(&self.link.client, &table.quoted, columns, batches).await.map_err(|error| {
             self.spent = true;
-            let row = if let data::Error::Server { error, .. } = &error { errors::copied_row(error) } else { None };
-            let failure = self.data_failure(error, "");
+            let row = if let data::Error::Server(error) = &error { errors::copied_row(error) } else { None };
+            let failure = self.data_failure(error);
             match row.filter(|_| failure.kind == FailureKind::Sql) {
                 Some(row) => Failure { message: format!("row {row}: {failure}"), ..failure },
                 None => failure,

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
+use phaseline_values::offload::map_batches;
 use phaseline_values::row_errors::{RowErrors, with_reasons};
 use phaseline_values::{BatchSource, BatchStream, Failure, Result, View, convert};
 
@@ -92,18 +93,20 @@ impl Run {
         let (observer, zone) = (self.attempt.observer.clone(), self.attempt.zone.clone());
         let batches = source.read(View::Written).inspect_ok(move |batch| observer.add_rows(batch.num_rows() as u64));
         if errors.fails() {
-            let (columns, loading, mut read) = (loading.columns.clone(), loading.clone(), 0);
-            let converted = batches.map(move |batch| {
-                let (converted, failed) = loading.convert(&batch?, read, &zone)?;
-                read += converted.num_rows() as u64;
+            let (columns, loading) = (loading.columns.clone(), loading.clone());
+            let converted = map_batches(batches.boxed(), move |batch, before| {
+                let (converted, failed) = loading.convert(&batch, before, &zone)?;
                 failed.into_values().next().map_or(Ok(converted), Err)
             });
-            let rows = self.load_converted(table, columns, converted.boxed()).await?;
+            let rows = self.load_converted(table, columns, converted).await?;
             return Ok(Loaded { read: rows, written: rows });
         }
-        let (mut batches, mut loaded) = (stoppable(batches.boxed(), self.attempt.stop.clone()), Loaded::default());
-        while let Some(batch) = batches.try_next().await? {
-            let (converted, mut failed) = loading.convert(&batch, loaded.read, &zone)?;
+        let (converting, mut loaded) = (loading.clone(), Loaded::default());
+        let mut batches =
+            map_batches(batches.boxed(), move |batch, before| Ok((converting.convert(&batch, before, &zone)?, batch)));
+        while let Some(((converted, mut failed), batch)) =
+            unless_stopped(&self.attempt.stop, batches.try_next()).await?
+        {
             loaded.written += self.load_sifted(table, &loading.columns, converted, loaded.read, &mut failed).await?;
             loaded.read += batch.num_rows() as u64;
             match &mut held {

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use phaseline_values::notation::{InDoubt, Notation, Stretch, standard_schema, standardised};
@@ -18,8 +18,8 @@ use super::decode;
 use super::manifest::{Manifest, Part, manifest_path, part_path};
 use super::notations::{mark, overall};
 use crate::columns::{flatten, to_inferred};
-use crate::offload::{joined, offload};
 use crate::storage::{NOT_IN_STORE, store_failure};
+use phaseline_values::offload::{joined, map_batches, offload};
 
 struct Dataset {
     folder: Folder,
@@ -74,8 +74,7 @@ impl BatchSource for Dataset {
         match view {
             View::Typed if self.typed != self.written => to_inferred(batches, self.typed.clone()),
             View::Spelled if self.written.fields().iter().any(|field| Notation::of(field).is_some()) => {
-                let rewrite = |batch| offload(move || Ok(vec![standardised(&batch, InDoubt::Fail)?]));
-                flatten(batches.map_ok(rewrite).try_buffered(3))
+                map_batches(batches, |batch, _| standardised(&batch, InDoubt::Fail))
             }
             _ => batches,
         }

@@ -18,8 +18,8 @@ use super::encode;
 use super::manifest::{Manifest, Part, VERSION, manifest_path, part_path};
 use super::reader::Folder;
 use crate::columns::conform;
-use crate::offload::{joined, offload};
 use crate::storage::store_failure;
+use phaseline_values::offload::{joined, offload};
 
 const PART_BYTES: usize = 8 << 20;
 /// Rows up to this size go into the manifest, so that a small dataset costs one store call each way.

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use phaseline_values::{Failure, Result};
 
 use super::{Chunk, Chunks, Compression};
-use crate::offload::offload;
+use phaseline_values::offload::offload;
 
 /// A file may unpack to this much, or to `MAX_RATIO` times its size. Real data stays far below that ratio.
 const ALWAYS_ALLOWED_BYTES: u64 = 256 << 20;

@@ -11,8 +11,8 @@ use phaseline_values::{Failure, Result};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::offload::joined;
 use crate::storage::{disk_failure, store_failure};
+use phaseline_values::offload::joined;
 
 /// Each request is read to its end at once, so that a slow consumer never holds a connection open.
 const REQUEST_BYTES: u64 = 8 << 20;

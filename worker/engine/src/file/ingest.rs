@@ -15,8 +15,8 @@ use super::input::Input;
 use super::union::{Placement, Union};
 use super::{File, Format, Location, ReadOptions, csv, json, parquet, xlsx};
 use crate::intake::{Intake, observe};
-use crate::offload::offload;
 use crate::relay::{Lines, Piece, RowReceiver, relay};
+use phaseline_values::offload::offload;
 
 /// How many files are opened at once for their columns.
 const HEADS_AT_ONCE: usize = 4;

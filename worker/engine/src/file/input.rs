@@ -10,9 +10,9 @@ use phaseline_values::{Failure, Result};
 use super::compression::{MAGIC_BYTES, Stream, compression_of, unpacked};
 use super::content::{Content, read_failure};
 use super::{File, Location};
-use crate::offload::offload;
 use crate::relay::RowSender;
 use crate::storage::{NOT_IN_STORE, disk_failure, store_failure};
+use phaseline_values::offload::offload;
 
 /// A handy size for one read.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;

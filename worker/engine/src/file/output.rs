@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
 use phaseline_values::{Effect, Failure, Result};
 use tempfile::TempPath;
@@ -13,12 +15,13 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::{File, Location};
-use crate::offload::offload;
 use crate::storage::{disk_failure, overtaken, store_failure};
+use phaseline_values::offload::{joined, offload};
 
 /// Stores take 10,000 parts, some only if they are of one size.
 const UPLOAD_PART_BYTES: usize = 16 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
+const SYNC_BYTES: usize = 8 << 20;
 const MAX_SYMLINKS: usize = 40;
 
 pub(super) struct Output {
@@ -27,7 +30,7 @@ pub(super) struct Output {
 }
 
 enum Target {
-    Local(Replacement),
+    Local(Replacement, Behind),
     Stored(Upload),
 }
 
@@ -35,7 +38,9 @@ impl Output {
     pub async fn create(File { name, location }: File) -> Result<Self> {
         let action: Arc<str> = format!("write the file {name}").into();
         let target = match location {
-            Location::Local(path) => Target::Local(on_disk(&action, move || Replacement::create(&path)).await?),
+            Location::Local(path) => {
+                Target::Local(on_disk(&action, move || Replacement::create(&path)).await?, Behind::default())
+            }
             Location::Stored(store, path) => {
                 let (open, pending, in_flight) = Default::default();
                 Target::Stored(Upload { store, path, open, pending, in_flight, runtime: Handle::current() })
@@ -47,10 +52,7 @@ impl Output {
     pub async fn write(&mut self, bytes: Vec<u8>) -> Result<()> {
         match &mut self.target {
             _ if bytes.is_empty() => Ok(()),
-            Target::Local(Replacement { file, .. }) => {
-                let file = file.clone();
-                on_disk(&self.action, move || (&*file).write_all(&bytes)).await
-            }
+            Target::Local(Replacement { file, .. }, behind) => behind.write(&self.action, file, bytes).await,
             Target::Stored(upload) => upload.write(&bytes).await.map_err(|error| store_failure(&self.action, &error)),
         }
     }
@@ -58,7 +60,8 @@ impl Output {
     /// Makes the content durable, so that little is left for the commit to do.
     pub async fn seal(&mut self) -> Result<()> {
         match &mut self.target {
-            Target::Local(Replacement { file, path, replaces, .. }) => {
+            Target::Local(Replacement { file, path, replaces, .. }, behind) => {
+                behind.catch_up().await?;
                 let (file, path) = (file.clone(), path.clone());
                 *replaces = on_disk(&self.action, move || file.sync_all().map(|()| version(&path))).await?;
                 Ok(())
@@ -70,7 +73,7 @@ impl Output {
     /// `mode` is for a store. A file on disk is replaced unless it has changed since the seal.
     pub async fn commit(self, mode: PutMode) -> Result<()> {
         match self.target {
-            Target::Local(Replacement { temporary, path, replaces, .. }) => {
+            Target::Local(Replacement { temporary, path, replaces, .. }, _) => {
                 let folder = folder_of(&path).to_owned();
                 let swap = move || (version(&path) == replaces).then(|| temporary.persist(path)).transpose();
                 on_disk(&self.action, move || Ok(swap()?)).await?.ok_or_else(|| overtaken(&self.action))?;
@@ -82,12 +85,43 @@ impl Output {
     }
 }
 
-async fn on_disk<T: Send + 'static>(
-    action: &Arc<str>,
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T> {
+/// Starts at once.
+fn on_disk<T: Send + 'static>(action: &Arc<str>, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> OnDisk<T> {
     let action = action.clone();
-    offload(move || work().map_err(|error| disk_failure(&action, &error))).await
+    offload(move || work().map_err(|error| disk_failure(&action, &error))).boxed()
+}
+
+type OnDisk<T> = BoxFuture<'static, Result<T>>;
+
+/// What the disk does while the next bytes are made, so that the last sync has little left to wait for.
+#[derive(Default)]
+struct Behind {
+    writing: JoinSet<Result<()>>,
+    syncing: JoinSet<Result<()>>,
+    unsynced: usize,
+}
+
+impl Behind {
+    async fn write(&mut self, action: &Arc<str>, file: &Arc<fs::File>, bytes: Vec<u8>) -> Result<()> {
+        self.writing.join_next().await.map_or(Ok(()), joined)?;
+        // A fault is reported to one sync only, so the outcome of each one counts.
+        self.syncing.try_join_next().map_or(Ok(()), joined)?;
+        self.unsynced += bytes.len();
+        let (written, synced) = (file.clone(), file.clone());
+        let writing = on_disk(action, move || (&*written).write_all(&bytes)).shared();
+        self.writing.spawn(writing.clone());
+        if self.unsynced >= SYNC_BYTES && self.syncing.is_empty() {
+            let action = action.clone();
+            self.syncing.spawn(writing.and_then(move |()| on_disk(&action, move || synced.sync_data())));
+            self.unsynced = 0;
+        }
+        Ok(())
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        self.writing.join_next().await.map_or(Ok(()), joined)?;
+        self.syncing.join_next().await.map_or(Ok(()), joined)
+    }
 }
 
 /// A temporary file beside the one that it will replace.

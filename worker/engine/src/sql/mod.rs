@@ -25,8 +25,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::offload::joined;
 use crate::relay::relay;
+use phaseline_values::offload::joined;
 use session::Query;
 
 /// Reserved, not used: room for the deepest syntax tree that a query within the limits can make.

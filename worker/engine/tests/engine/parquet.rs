@@ -52,6 +52,21 @@ async fn inferred_and_native_types_survive() {
 }
 
 #[tokio::test]
+async fn only_columns_that_repeat_get_a_dictionary() {
+    let columns = [("unique", 20_000), ("few", 3000)].into_iter().flat_map(|(name, kinds)| {
+        let numbers = arrow::array::Int64Array::from_iter_values((0..20_000).map(|row| row % kinds));
+        let texts = arrow::compute::cast(&numbers, &arrow::datatypes::DataType::Utf8).unwrap();
+        [(format!("{name}.number"), Arc::new(numbers) as _), (format!("{name} text"), texts)]
+    });
+    let rows = Rows::of(RecordBatch::try_from_iter(columns).unwrap());
+    let content = render(rows.source(), WriteOptions::new(Format::Parquet)).await.unwrap();
+    let reader = SerializedFileReader::new(bytes::Bytes::from(content.clone())).unwrap();
+    let chunks = reader.metadata().row_group(0).columns().iter();
+    assert!(chunks.map(|chunk| chunk.dictionary_page_offset().is_some()).eq([false, false, true, true]));
+    assert!(read(content).await.joined().columns() == rows.joined().columns());
+}
+
+#[tokio::test]
 async fn row_groups_are_bounded() {
     let rows = Rows::numbers(300_000);
     let content = render(rows.source(), WriteOptions::new(Format::Parquet)).await.unwrap();

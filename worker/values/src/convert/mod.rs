@@ -12,22 +12,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
 
 use crate::column::{self, Spelling};
 use crate::notation::for_target;
+use crate::offload::map_batches;
 use crate::text::Texts;
 use crate::{BatchStream, Failure, Misfit, Result};
 
 /// Gives each column the type of the field at its position in `target`. Times without a zone that need one take `zone`.
 pub fn to_schema(batches: BatchStream, target: SchemaRef, zone: TimeZone) -> BatchStream {
-    stream::try_unfold((batches, target, zone, 0), |(mut batches, target, zone, rows_before)| async move {
-        let Some(batch) = batches.try_next().await? else { return Ok(None) };
-        let converted = batch_to_schema(&batch, &target, &zone, rows_before)?;
-        Ok(Some((converted, (batches, target, zone, rows_before + batch.num_rows() as u64))))
-    })
-    .boxed()
+    map_batches(batches, move |batch, rows_before| batch_to_schema(&batch, &target, &zone, rows_before))
 }
 
 /// As [`to_schema`], for the batch that follows `rows_before` rows.

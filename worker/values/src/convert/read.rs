@@ -65,13 +65,12 @@ fn narrow<N: TryFrom<i128>>(value: i128) -> Result<N, Misfit> {
 }
 
 fn boolean(text: &[u8]) -> Result<bool, Misfit> {
-    let is_any = |words: [&str; 6]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
-    if is_any(["true", "t", "1", "yes", "y", "on"]) {
-        Ok(true)
-    } else if is_any(["false", "f", "0", "no", "n", "off"]) {
-        Ok(false)
-    } else {
-        Err(Misfit::Unreadable("true or false, t or f, yes or no, y or n, on or off, 1 or 0"))
+    let mut word = [0; 6];
+    word.iter_mut().zip(text).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+    match &word[..text.len().min(word.len())] {
+        b"true" | b"t" | b"1" | b"yes" | b"y" | b"on" => Ok(true),
+        b"false" | b"f" | b"0" | b"no" | b"n" | b"off" => Ok(false),
+        _ => Err(Misfit::Unreadable("true or false, t or f, yes or no, y or n, on or off, 1 or 0")),
     }
 }
 

@@ -19,8 +19,11 @@ impl Source<'_> {
     #[inline]
     pub fn each(&mut self, mut read: impl FnMut(usize, &[u8]) -> Result<(), Misfit>) -> Result<()> {
         let rejects = &mut self.rejects;
-        let mut note =
-            |row, outcome: Result<(), Misfit>| rejects.extend(outcome.err().map(|misfit| Reject { row, misfit }));
+        let mut note = |row, outcome: Result<(), Misfit>| {
+            if let Err(misfit) = outcome {
+                rejects.push(Reject { row, misfit });
+            }
+        };
         if let Some(strings) = self.array.as_string_opt::<i32>() {
             for (row, text) in strings.iter().enumerate() {
                 if let Some(text) = text {

@@ -1,8 +1,10 @@
 //! Gathers the server's rows into Arrow batches.
 
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use arrow::array::*;
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use jiff::tz::TimeZone;
@@ -11,7 +13,7 @@ use tokio_postgres::types::Type;
 
 use super::Error;
 use super::numeric::Numeric;
-use super::types::{EPOCH_DAYS, EPOCH_MICROS};
+use super::types::{EPOCH_DAYS, EPOCH_MICROS, binary_field};
 
 const MALFORMED: Misfit = Misfit::Unreadable("the type's binary form from the server");
 
@@ -37,6 +39,38 @@ impl Decoder {
         self.rows_before + self.rows as u64
     }
 
+    /// Makes room for so many `rows`, sent as so many `bytes`, that follow `rows_before` others.
+    pub fn expect(&mut self, rows_before: u64, rows: usize, bytes: usize) {
+        let is_variable = |column: &&Builder| matches!(column.values, Values::Bytes(..));
+        let share = bytes / self.columns.iter().filter(is_variable).count().max(2);
+        self.columns.iter_mut().for_each(|column| column.make_room(rows, share));
+        self.rows_before = rows_before;
+    }
+
+    /// Reads at most `rows` rows from the front of `values` into a batch. `None` if they are cut short.
+    pub fn fill(&mut self, rows: usize, values: &mut &[u8]) -> Result<Option<RecordBatch>, Failure> {
+        let mut rest = *values;
+        while self.rows < rows && self.bytes < BATCH_BYTES {
+            self.rows += 1;
+            for index in 0..self.columns.len() {
+                let Some(bytes) = next_value(&mut rest) else { return Ok(None) };
+                self.push_value(index, bytes)?;
+            }
+        }
+        *values = rest;
+        self.take()
+    }
+
+    #[inline(always)]
+    fn push_value(&mut self, index: usize, bytes: Option<&[u8]>) -> Result<(), Failure> {
+        self.scratch.clear();
+        if let Err(misfit) = self.columns[index].push(self.rows - 1, bytes, &mut self.scratch) {
+            return Err(misfit.at(self.rows(), self.schema.field(index), &self.scratch));
+        }
+        self.bytes += size_of::<i32>() + bytes.map_or(0, <[u8]>::len).max(self.scratch.len());
+        Ok(())
+    }
+
     /// Adds the row whose columns `value` gives, and returns the batch if that fills it.
     #[inline]
     pub fn push<'r>(
@@ -45,12 +79,7 @@ impl Decoder {
     ) -> Result<Option<RecordBatch>, Error> {
         self.rows += 1;
         for index in 0..self.columns.len() {
-            let bytes = value(index)?;
-            self.scratch.clear();
-            if let Err(misfit) = self.columns[index].push(bytes, &mut self.scratch) {
-                return Err(misfit.at(self.rows(), self.schema.field(index), &self.scratch).into());
-            }
-            self.bytes += size_of::<i32>() + bytes.map_or(0, <[u8]>::len).max(self.scratch.len());
+            self.push_value(index, value(index)?)?;
         }
         Ok(if self.rows < BATCH_ROWS && self.bytes < BATCH_BYTES { None } else { self.take()? })
     }
@@ -69,28 +98,45 @@ impl Decoder {
     }
 
     fn as_sent(&mut self) -> Result<RecordBatch, ArrowError> {
-        let arrays = self.columns.iter_mut().map(Builder::finish).collect::<Result<Vec<_>, _>>()?;
+        let arrays = self.columns.iter_mut().map(|column| column.finish(self.rows)).collect::<Result<Vec<_>, _>>()?;
         let fields: Vec<_> = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true)).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
         RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
     }
 }
 
-enum Builder {
-    Bool(BooleanBuilder),
-    Int2(Int16Builder),
-    Int4(Int32Builder),
-    Int8(Int64Builder),
-    Float4(Float32Builder),
-    Float8(Float64Builder),
+/// The value at the front of `rest`, which follows its length. The outer `None` is for bytes that end too soon.
+#[inline(always)]
+fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let (length, after) = rest.split_first_chunk()?;
+    *rest = after;
+    match usize::try_from(i32::from_be_bytes(*length)) {
+        Ok(length) => rest.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+/// A column's values so far. Arrow's own builders cost several times as much for each value.
+struct Builder {
+    data_type: DataType,
+    values: Values,
+    /// Which rows are NULL. They hold a zero, or no bytes.
+    nulls: Vec<u32>,
+}
+
+enum Values {
+    Bool(Vec<bool>),
+    Int2(Vec<i16>),
+    /// Also the bits of a float.
+    Int4(Vec<i32>),
+    /// Also the bits of a float, and a time of day.
+    Int8(Vec<i64>),
     /// With its scale.
-    Decimal(Decimal128Builder, usize),
-    Date(Date32Builder),
-    Time(Time64MicrosecondBuilder),
-    Timestamp(TimestampMicrosecondBuilder),
-    Bytes(BinaryBuilder),
-    /// Checked as UTF-8 a batch at a time.
-    Text(BinaryBuilder, TextForm),
+    Decimal(Vec<i128>, usize),
+    Date(Vec<i32>),
+    Timestamp(Vec<i64>),
+    /// With where each ends. Text is checked as UTF-8 a batch at a time.
+    Bytes(Vec<u8>, Vec<i32>, TextForm),
 }
 
 #[derive(Clone, Copy)]
@@ -103,76 +149,93 @@ enum TextForm {
 
 impl Builder {
     fn new(field: &Field, sent_as: &Type) -> Self {
-        let data_type = field.data_type().clone();
-        let text = |form| Self::Text(BinaryBuilder::new(), form);
-        match *sent_as {
-            Type::BOOL => Self::Bool(BooleanBuilder::new()),
-            Type::INT2 => Self::Int2(Int16Builder::new()),
-            Type::INT4 => Self::Int4(Int32Builder::new()),
-            Type::INT8 => Self::Int8(Int64Builder::new()),
-            Type::FLOAT4 => Self::Float4(Float32Builder::new()),
-            Type::FLOAT8 => Self::Float8(Float64Builder::new()),
-            Type::NUMERIC if let DataType::Decimal128(_, scale) = data_type => {
-                Self::Decimal(Decimal128Builder::new().with_data_type(data_type), scale as usize)
+        let bytes = |form| Values::Bytes(Vec::new(), vec![0], form);
+        let values = match *sent_as {
+            Type::BOOL => Values::Bool(Vec::new()),
+            Type::INT2 => Values::Int2(Vec::new()),
+            Type::INT4 | Type::FLOAT4 => Values::Int4(Vec::new()),
+            Type::INT8 | Type::FLOAT8 | Type::TIME => Values::Int8(Vec::new()),
+            Type::NUMERIC if let &DataType::Decimal128(_, scale) = field.data_type() => {
+                Values::Decimal(Vec::new(), scale as usize)
             }
-            Type::DATE => Self::Date(Date32Builder::new()),
-            Type::TIME => Self::Time(Time64MicrosecondBuilder::new()),
-            Type::TIMESTAMP | Type::TIMESTAMPTZ => {
-                Self::Timestamp(TimestampMicrosecondBuilder::new().with_data_type(data_type))
+            Type::DATE => Values::Date(Vec::new()),
+            Type::TIMESTAMP | Type::TIMESTAMPTZ => Values::Timestamp(Vec::new()),
+            Type::NUMERIC => bytes(TextForm::Numeric),
+            Type::UUID => bytes(TextForm::Uuid),
+            Type::JSONB => bytes(TextForm::Jsonb),
+            _ => bytes(TextForm::Plain),
+        };
+        let data_type = match values {
+            Values::Bytes(..) if *sent_as != Type::BYTEA => DataType::Utf8,
+            Values::Decimal(..) | Values::Timestamp(_) => field.data_type().clone(),
+            _ => binary_field("", sent_as, -1).map_or(DataType::Null, |sent| sent.data_type().clone()),
+        };
+        Self { data_type, values, nulls: Vec::new() }
+    }
+
+    fn make_room(&mut self, rows: usize, bytes: usize) {
+        match &mut self.values {
+            Values::Bool(values) => values.reserve(rows),
+            Values::Int2(values) => values.reserve(rows),
+            Values::Int4(values) | Values::Date(values) => values.reserve(rows),
+            Values::Int8(values) | Values::Timestamp(values) => values.reserve(rows),
+            Values::Decimal(values, _) => values.reserve(rows),
+            Values::Bytes(values, ends, _) => {
+                values.reserve(bytes);
+                ends.reserve(rows);
             }
-            Type::BYTEA => Self::Bytes(BinaryBuilder::new()),
-            Type::NUMERIC => text(TextForm::Numeric),
-            Type::UUID => text(TextForm::Uuid),
-            Type::JSONB => text(TextForm::Jsonb),
-            _ => text(TextForm::Plain),
         }
     }
 
     /// `scratch` comes empty. After an error it shows the value.
-    #[inline]
-    fn push(&mut self, bytes: Option<&[u8]>, scratch: &mut Vec<u8>) -> Result<(), Misfit> {
-        match self {
-            Self::Bool(builder) => builder.append_option(fixed(bytes)?.map(|[byte]| byte != 0)),
-            Self::Int2(builder) => builder.append_option(fixed(bytes)?.map(i16::from_be_bytes)),
-            Self::Int4(builder) => builder.append_option(fixed(bytes)?.map(i32::from_be_bytes)),
-            Self::Int8(builder) => builder.append_option(fixed(bytes)?.map(i64::from_be_bytes)),
-            Self::Float4(builder) => builder.append_option(fixed(bytes)?.map(f32::from_be_bytes)),
-            Self::Float8(builder) => builder.append_option(fixed(bytes)?.map(f64::from_be_bytes)),
-            Self::Decimal(builder, scale) => {
-                builder.append_option(bytes.map(|bytes| decimal(bytes, *scale, scratch)).transpose()?);
-            }
-            Self::Date(builder) => builder.append_option(fixed(bytes)?.map(|bytes| match i32::from_be_bytes(bytes) {
+    #[inline(always)]
+    fn push(&mut self, row: usize, bytes: Option<&[u8]>, scratch: &mut Vec<u8>) -> Result<(), Misfit> {
+        if bytes.is_none() {
+            self.nulls.push(row as u32);
+        }
+        match &mut self.values {
+            Values::Bool(values) => values.push(fixed(bytes)? != [0]),
+            Values::Int2(values) => values.push(i16::from_be_bytes(fixed(bytes)?)),
+            Values::Int4(values) => values.push(i32::from_be_bytes(fixed(bytes)?)),
+            Values::Int8(values) => values.push(i64::from_be_bytes(fixed(bytes)?)),
+            Values::Decimal(values, scale) => values.push(bytes.map_or(Ok(0), |it| decimal(it, *scale, scratch))?),
+            Values::Date(values) => values.push(match i32::from_be_bytes(fixed(bytes)?) {
                 i32::MIN => i32::MIN,
                 days => days.saturating_add(EPOCH_DAYS),
-            })),
-            Self::Time(builder) => builder.append_option(fixed(bytes)?.map(i64::from_be_bytes)),
-            Self::Timestamp(builder) => {
-                builder.append_option(fixed(bytes)?.map(|bytes| timestamp(bytes, scratch)).transpose()?);
-            }
-            Self::Bytes(builder) => builder.append_option(bytes),
-            Self::Text(builder, form) => {
-                builder.append_option(bytes.map(|bytes| form.text(bytes, scratch)).transpose()?)
+            }),
+            Values::Timestamp(values) => values.push(timestamp(fixed(bytes)?, scratch)?),
+            Values::Bytes(values, ends, form) => {
+                if let Some(bytes) = bytes {
+                    values.extend_from_slice(form.text(bytes, scratch)?);
+                }
+                ends.push(values.len().try_into().map_err(|_| Misfit::TooManyBytes(values.len()))?);
             }
         }
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
-        let builder: &mut dyn ArrayBuilder = match self {
-            Self::Bool(builder) => builder,
-            Self::Int2(builder) => builder,
-            Self::Int4(builder) => builder,
-            Self::Int8(builder) => builder,
-            Self::Float4(builder) => builder,
-            Self::Float8(builder) => builder,
-            Self::Decimal(builder, _) => builder,
-            Self::Date(builder) => builder,
-            Self::Time(builder) => builder,
-            Self::Timestamp(builder) => builder,
-            Self::Bytes(builder) => builder,
-            Self::Text(builder, _) => return Ok(Arc::new(StringArray::try_from_binary(builder.finish())?)),
+    fn finish(&mut self, rows: usize) -> Result<ArrayRef, ArrowError> {
+        let nulls = (!self.nulls.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(rows);
+            valid.append_n(rows, true);
+            self.nulls.drain(..).for_each(|row| valid.set_bit(row as usize, false));
+            NullBuffer::new(valid.finish())
+        });
+        let values = match &mut self.values {
+            Values::Bool(values) => return Ok(Arc::new(BooleanArray::new(take(values).into(), nulls))),
+            Values::Int2(values) => Buffer::from_vec(take(values)),
+            Values::Int4(values) | Values::Date(values) => Buffer::from_vec(take(values)),
+            Values::Int8(values) | Values::Timestamp(values) => Buffer::from_vec(take(values)),
+            Values::Decimal(values, _) => Buffer::from_vec(take(values)),
+            Values::Bytes(values, ends, _) => {
+                let (ends, values) = (OffsetBuffer::new(replace(ends, vec![0]).into()), take(values).into());
+                return Ok(match self.data_type {
+                    DataType::Utf8 => Arc::new(StringArray::try_new(ends, values, nulls)?),
+                    _ => Arc::new(BinaryArray::try_new(ends, values, nulls)?),
+                });
+            }
         };
-        Ok(builder.finish())
+        Ok(make_array(ArrayData::builder(self.data_type.clone()).len(rows).add_buffer(values).nulls(nulls).build()?))
     }
 }
 
@@ -193,9 +256,10 @@ impl TextForm {
     }
 }
 
+/// Zeros for NULL.
 #[inline]
-fn fixed<const N: usize>(bytes: Option<&[u8]>) -> Result<Option<[u8; N]>, Misfit> {
-    bytes.map(|bytes| bytes.try_into().map_err(|_| MALFORMED)).transpose()
+fn fixed<const N: usize>(bytes: Option<&[u8]>) -> Result<[u8; N], Misfit> {
+    bytes.map_or(Ok([0; N]), |bytes| bytes.try_into().map_err(|_| MALFORMED))
 }
 
 #[inline]

@@ -1,5 +1,7 @@
 //! Writes Arrow batches in the two formats of COPY.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray};
 use arrow::datatypes::*;
 use bytes::BufMut;
@@ -22,9 +24,8 @@ pub struct Encoder {
     schema: SchemaRef,
     forms: Vec<Form>,
     is_binary: bool,
-    rows_before: u64,
     /// The size of the last batch's bytes, as a guess at the next.
-    capacity: usize,
+    capacity: AtomicUsize,
 }
 
 /// What the server takes a column's text for.
@@ -46,7 +47,7 @@ impl Encoder {
         let is_binary = bases.iter().all(|base| base.as_ref().is_some_and(|base| binary_field("", base, -1).is_some()));
         let forms = bases.into_iter().zip(schema.fields());
         let forms = forms.map(|(base, field)| base.map_or(Form::Plain, |base| Form::of(base, field))).collect();
-        Self { schema, forms, is_binary, rows_before: 0, capacity: 0 }
+        Self { schema, forms, is_binary, capacity: AtomicUsize::new(0) }
     }
 
     pub fn format(&self) -> &'static str {
@@ -61,41 +62,38 @@ impl Encoder {
         if self.is_binary { b"\xff\xff" } else { b"" }
     }
 
-    pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, Failure> {
+    pub fn encode(&self, batch: &RecordBatch, rows_before: u64) -> Result<Vec<u8>, Failure> {
         if !batch.columns().iter().map(Array::data_type).eq(self.schema.fields().iter().map(|field| field.data_type()))
         {
             return Err(Failure::internal("the rows to load do not have the table's types"));
         }
-        let mut out = Vec::with_capacity(self.capacity + self.capacity / 8);
-        if self.is_binary { self.binary(batch, &mut out) } else { self.text(batch, &mut out) }?;
-        self.rows_before += batch.num_rows() as u64;
-        self.capacity = out.len();
+        let failure = |row, column: usize, misfit| {
+            Reject { row, misfit }.failure(batch.column(column), self.schema.field(column), rows_before)
+        };
+        let mut out = Vec::with_capacity(self.capacity.load(Relaxed));
+        if self.is_binary { self.binary(batch, &mut out, &failure) } else { self.text(batch, &mut out, &failure) }?;
+        self.capacity.store(out.len() + out.len() / 8, Relaxed);
         Ok(out)
     }
 
-    #[cold]
-    fn failure(&self, batch: &RecordBatch, row: usize, column: usize, misfit: Misfit) -> Failure {
-        Reject { row, misfit }.failure(batch.column(column), self.schema.field(column), self.rows_before)
-    }
-
-    fn binary(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), Failure> {
+    fn binary(&self, batch: &RecordBatch, out: &mut Vec<u8>, failure: &Placed) -> Result<(), Failure> {
         let columns =
             batch.columns().iter().zip(&self.forms).map(|(array, form)| (array.nulls(), Values::new(array, *form)));
         let (columns, mut scratch): (Vec<_>, _) = (columns.collect(), Vec::new());
         for row in 0..batch.num_rows() {
-            out.put_u16(columns.len() as u16);
+            out.extend_from_slice(&(columns.len() as u16).to_be_bytes());
             for (column, (nulls, values)) in columns.iter().enumerate() {
                 if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                    out.put_i32(-1);
+                    out.extend_from_slice(&(-1_i32).to_be_bytes());
                 } else {
-                    values.write(row, out, &mut scratch).map_err(|misfit| self.failure(batch, row, column, misfit))?;
+                    values.write(row, out, &mut scratch).map_err(|misfit| failure(row, column, misfit))?;
                 }
             }
         }
         Ok(())
     }
 
-    fn text(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), Failure> {
+    fn text(&self, batch: &RecordBatch, out: &mut Vec<u8>, failure: &Placed) -> Result<(), Failure> {
         let columns = batch.columns().iter().map(|array| Texts::new(array)).collect::<Result<Vec<_>, _>>()?;
         let mut text = Vec::new();
         for row in 0..batch.num_rows() {
@@ -106,13 +104,16 @@ impl Encoder {
                     Ok(false) => put(b"\\N", out),
                     Err(_) => Err(Misfit::OutOfRange),
                 }
-                .map_err(|misfit| self.failure(batch, row, column, misfit))?;
+                .map_err(|misfit| failure(row, column, misfit))?;
                 out.push(if column + 1 < columns.len() { b'\t' } else { b'\n' });
             }
         }
         Ok(())
     }
 }
+
+/// Makes the failure for a row and a column of the batch.
+type Placed<'a> = dyn Fn(usize, usize, Misfit) -> Failure + 'a;
 
 enum Values<'a> {
     Bool(&'a BooleanArray),
@@ -126,6 +127,8 @@ enum Values<'a> {
     Date(&'a [i32]),
     Timestamp(&'a [i64]),
     Bytes(&'a BinaryArray),
+    /// With nothing in it to refuse or rewrite.
+    PlainText(&'a StringArray),
     Text(&'a StringArray, Form),
 }
 
@@ -145,11 +148,12 @@ impl<'a> Values<'a> {
             DataType::Time64(_) => Self::Int8(array.as_primitive::<Time64MicrosecondType>().values()),
             DataType::Timestamp(..) => Self::Timestamp(array.as_primitive::<TimestampMicrosecondType>().values()),
             DataType::Binary => Self::Bytes(array.as_binary()),
+            _ if form == Form::Plain && !has_nul(array.as_string()) => Self::PlainText(array.as_string()),
             _ => Self::Text(array.as_string(), form),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<(), Misfit> {
         let mut decimal = |value, scale, out: &mut Vec<u8>| {
             scratch.clear();
@@ -163,6 +167,7 @@ impl<'a> Values<'a> {
             Self::Int8(values) => put_sized(&values[row].to_be_bytes(), out),
             Self::Float4(values) => put_sized(&values[row].to_be_bytes(), out),
             Self::Float8(values) => put_sized(&values[row].to_be_bytes(), out),
+            Self::Decimal(values, scale) if numeric::put_small(values[row], scale, out) => Ok(()),
             Self::Decimal(values, scale) => decimal(i256::from_i128(values[row]), scale, out),
             Self::WideDecimal(values, scale) => decimal(values[row], scale, out),
             Self::Date(values) => match values[row] {
@@ -178,6 +183,7 @@ impl<'a> Values<'a> {
                 _ => Err(Misfit::OutOfRange),
             },
             Self::Bytes(values) => put_sized(values.value(row), out),
+            Self::PlainText(values) => put_sized(values.value(row).as_bytes(), out),
             Self::Text(values, form) => form.write_binary(values.value(row).as_bytes(), out),
         }
     }
@@ -237,6 +243,11 @@ impl Form {
             write_array(&items, 1, &mut literal)?;
             *text = literal;
         }
+        let is_special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
+        // With no early exit, this is done many bytes at a time.
+        if !text.iter().fold(false, |found, byte| found | is_special(byte)) {
+            return put(text, out);
+        }
         for &byte in &*text {
             match byte {
                 b'\\' => out.extend_from_slice(b"\\\\"),
@@ -276,6 +287,11 @@ pub fn write_array(items: &[&RawValue], dimension: usize, out: &mut Vec<u8>) -> 
     put(b"}", out)
 }
 
+fn has_nul(texts: &StringArray) -> bool {
+    let offsets = texts.value_offsets();
+    memchr::memchr(0, &texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize]).is_some()
+}
+
 /// Also takes sixteen bytes, which is how Parquet stores one.
 fn read_uuid(text: &[u8]) -> Result<Uuid, Misfit> {
     let text = text.trim_ascii();
@@ -289,9 +305,9 @@ fn put(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn put_sized(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
-    out.put_u32(bytes.len() as u32);
+    out.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
     put(bytes, out)
 }
 

@@ -135,6 +135,24 @@ pub fn encode(text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
     Ok(())
 }
 
+/// Writes `unscaled` after its length, with no detour through text. False, with nothing written, if it is too long.
+#[inline]
+pub fn put_small(unscaled: i128, scale: i8, out: &mut Vec<u8>) -> bool {
+    let (Ok(magnitude), Ok(scale)) = (u64::try_from(unscaled.unsigned_abs()), u16::try_from(scale)) else {
+        return false;
+    };
+    let padding = scale.wrapping_neg() % 4;
+    let Some(padded) = magnitude.checked_mul(POWERS[usize::from(padding)] as u64) else { return false };
+    let count = padded.checked_ilog10().map_or(1, |log| log as u16 / 4 + 1);
+    let weight = (count - 1).wrapping_sub((scale + padding) / 4);
+    out.extend_from_slice(&u32::from(8 + 2 * count).to_be_bytes());
+    write_header([count, weight, if unscaled < 0 { NEGATIVE } else { POSITIVE }, scale], out);
+    let groups = [16, 12, 8, 4, 0].map(|digits| ((padded / POWERS[digits] as u64 % 10_000) as u16).to_be_bytes());
+    groups[groups.len() - usize::from(count)..].iter().for_each(|group| out.extend_from_slice(group));
+    true
+}
+
+#[inline]
 fn write_header(words: [u16; 4], out: &mut Vec<u8>) {
     out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
 }

@@ -3,21 +3,27 @@
 //! The statement is never rewritten. Its rows come in binary if every column's binary form is read here, and
 //! otherwise all as the server's text, which is then converted like any other.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use futures::TryStreamExt;
+use bytes::BytesMut;
 use phaseline_spec::sql::StatementKind;
 use phaseline_values::{BatchSink, Failure, Misfit};
+use postgres_protocol::IsNull;
 use postgres_protocol::escape::escape_literal;
-use tokio_postgres::types::{FromSql, Kind, Type};
-use tokio_postgres::{Client, Column, SimpleQueryMessage, Statement};
+use postgres_protocol::message::frontend;
+use tokio_postgres::Client;
+use tokio_postgres::types::{Kind, Type};
 
-use super::decode::Decoder;
-use super::prepare::prepare;
-use super::{Error, Queried, types};
+use super::receive::{Expected, Receiver};
+use super::{Error, types};
+use crate::driver::Executed;
+use crate::postgres::connect::Link;
+use crate::postgres::errors::Report;
+use crate::postgres::pipeline::exchange::{Column, Exchange, malformed};
 use crate::statement::Sql;
+
+const BINARY: i16 = 1;
 
 /// For each type: its name wherever the search path points, if a column can have it, and whether it is an enum.
 /// Then the session's value of each of [`STYLES`].
@@ -64,7 +70,7 @@ const STYLES: [Style; 4] = [
 impl Style {
     fn affects(&self, pg_type: &Type) -> bool {
         match pg_type.kind() {
-            _ if Type::from_oid(pg_type.oid()).is_none() || *pg_type == Type::RECORD => true,
+            _ if *pg_type == Type::RECORD => true,
             Kind::Array(part) | Kind::Range(part) | Kind::Multirange(part) => self.affects(part),
             _ => self.types.contains(pg_type),
         }
@@ -84,15 +90,17 @@ struct Plan {
 ///
 /// A `numeric(p,s)` can hold NaN, as no Arrow decimal can. A query that meets one, and can have had no effect, runs
 /// again with its decimals as text. Any other statement runs once.
-pub async fn query(client: &Client, sql: &str, sink: &mut dyn BatchSink) -> Result<Queried, Error> {
-    match read(client, sql, false, sink).await {
-        Err(Error::Other(failure))
-            if failure.message.ends_with(&Misfit::NotFinite.to_string()) && only_reads(client, sql).await? =>
-        {
-            read(client, sql, true, sink).await
+pub async fn query(link: &Link, database: &Arc<str>, sql: &str, sink: &mut dyn BatchSink) -> Result<Executed, Error> {
+    match read(link, database, sql, false, sink).await {
+        Err(Error::Other(failure)) if met_nan(&failure) && only_reads(&link.client, sql).await? => {
+            read(link, database, sql, true, sink).await
         }
-        queried => queried,
+        executed => executed,
     }
+}
+
+fn met_nan(failure: &Failure) -> bool {
+    failure.message.ends_with(&Misfit::NotFinite.to_string())
 }
 
 async fn only_reads(client: &Client, sql: &str) -> Result<bool, Error> {
@@ -100,30 +108,68 @@ async fn only_reads(client: &Client, sql: &str) -> Result<bool, Error> {
     Ok(Sql::new(sql, StatementKind::Read).is_query() && client.query_typed_one(question, &[]).await?.try_get(0)?)
 }
 
-async fn read(client: &Client, sql: &str, spells_decimals: bool, sink: &mut dyn BatchSink) -> Result<Queried, Error> {
-    let statement = prepare(client, sql).await?;
-    let mut plan = plan(client, statement.columns()).await?;
-    for field in plan.fields.iter_mut().filter(|_| spells_decimals) {
+async fn read(
+    link: &Link,
+    database: &Arc<str>,
+    sql: &str,
+    spells_decimals: bool,
+    sink: &mut dyn BatchSink,
+) -> Result<Executed, Error> {
+    // No savepoint is wanted: a refusal ends the transaction, as that of any statement does.
+    let open = || Exchange::open(link, database, false);
+    let mut exchange = open().await?;
+    let description = exchange.describe(sql, &[]).await?.map_err(|report| report.failure(database, sql, 0))?;
+    let columns = description.columns.unwrap_or_default();
+    let Plan { mut fields, needs_text, before, after } = match columns.iter().map(known).collect() {
+        Some(fields) => Plan { fields, ..Plan::default() },
+        None => {
+            drop(exchange);
+            let plan = look_up(&link.client, &columns).await?;
+            exchange = open().await?;
+            plan
+        }
+    };
+    for field in fields.iter_mut().filter(|_| spells_decimals) {
         if let DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) = field.data_type() {
             *field = types::spelled_numeric(field.name(), &format!("numeric({precision},{scale})"));
         }
     }
-    // Only a text reply tells a result with no columns from no result, and names a stray `$1`.
-    if plan.needs_text || plan.fields.is_empty() || !statement.params().is_empty() {
-        drop(statement);
-        read_text(client, sql, plan, sink).await
+
+    // Only a simple query names a stray `$1`.
+    let in_binary = !needs_text && !fields.is_empty() && description.parameters.is_empty();
+    let added = if in_binary { 0 } else { before.len() };
+    if in_binary {
+        ask_in_binary(sql, &mut exchange.outbox).map_err(malformed)?;
+        exchange.sync();
     } else {
-        read_binary(client, &statement, plan.fields, sink).await
+        exchange.query(&format!("{before}{sql}{after}"))?;
     }
+    let sent_as = columns.iter().map(|column| Type::from_oid(column.oid).filter(|_| in_binary).unwrap_or(Type::TEXT));
+    let expected = Expected { sent_as: sent_as.collect(), schema: Arc::new(Schema::new(fields)), columns };
+    let refused = |report: Report| report.failure(database, sql, added);
+    let outcome = Receiver::new(&mut exchange, expected, &refused).deliver(sink).await;
+    if outcome.as_ref().is_err_and(met_nan) {
+        // The session is needed for the second run.
+        while exchange.next().await?.is_some() {}
+    }
+    Ok(outcome?)
 }
 
-async fn plan(client: &Client, columns: &[Column]) -> Result<Plan, Error> {
-    let known = |column: &Column| types::binary_field(column.name(), column.type_(), column.type_modifier());
-    if let Some(fields) = columns.iter().map(known).collect() {
-        return Ok(Plan { fields, ..Plan::default() });
-    }
-    let (oids, modifiers): (Vec<_>, Vec<_>) =
-        columns.iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
+/// The text is parsed again, since behind a pooler this may be another session than the one that described it.
+fn ask_in_binary(sql: &str, outbox: &mut BytesMut) -> std::io::Result<()> {
+    frontend::parse("", sql, [], outbox)?;
+    frontend::bind("", "", [], [(); 0], |(), _| Ok(IsNull::Yes), [BINARY], outbox)
+        .map_err(|_| std::io::ErrorKind::InvalidInput)?;
+    frontend::describe(b'P', "", outbox)?;
+    frontend::execute("", 0, outbox)
+}
+
+fn known(column: &Column) -> Option<Field> {
+    types::binary_field(&column.name, &Type::from_oid(column.oid)?, column.modifier)
+}
+
+async fn look_up(client: &Client, columns: &[Column]) -> Result<Plan, Error> {
+    let (oids, modifiers): (Vec<_>, Vec<_>) = columns.iter().map(|column| (column.oid, column.modifier)).unzip();
     let rows = client.query_typed(LOOK_UP, &[(&oids, Type::OID_ARRAY), (&modifiers, Type::INT4_ARRAY)]).await?;
     if rows.len() != columns.len() {
         return Err(Failure::sql("a column's type was dropped as the statement began").transient().into());
@@ -134,8 +180,9 @@ async fn plan(client: &Client, columns: &[Column]) -> Result<Plan, Error> {
         // An enum's binary form is its text.
         let (field, is_enum) = (known(column), row.try_get::<_, bool>(1)?);
         plan.needs_text |= field.is_none() && !is_enum;
-        plan.fields.push(field.unwrap_or(types::text_field(column.name(), row.try_get(0)?)));
-        styled.extend((!is_enum).then_some(column.type_()));
+        plan.fields.push(field.unwrap_or(types::text_field(&column.name, row.try_get(0)?)));
+        // A type that is not built in may hold anything, as a record may.
+        styled.extend((!is_enum).then(|| Type::from_oid(column.oid).unwrap_or(Type::RECORD)));
     }
     for (index, style) in STYLES.iter().enumerate() {
         let current: &str = rows[0].try_get(2 + index)?;
@@ -145,70 +192,4 @@ async fn plan(client: &Client, columns: &[Column]) -> Result<Plan, Error> {
         }
     }
     Ok(plan)
-}
-
-/// A value of any type, as it was sent.
-struct Raw<'a>(&'a [u8]);
-
-impl<'a> FromSql<'a> for Raw<'a> {
-    fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self(bytes))
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-}
-
-async fn read_binary(
-    client: &Client,
-    statement: &Statement,
-    fields: Vec<Field>,
-    sink: &mut dyn BatchSink,
-) -> Result<Queried, Error> {
-    let schema = Arc::new(Schema::new(fields));
-    let mut decoder = Decoder::new(schema.clone(), statement.columns().iter().map(Column::type_));
-    let mut rows = pin!(client.query_raw(statement, [0_i32; 0]).await?);
-    sink.start(schema).await?;
-    while let Some(row) = rows.try_next().await? {
-        if let Some(batch) = decoder.push(|index| Ok(row.try_get::<_, Option<Raw>>(index)?.map(|raw| raw.0)))? {
-            sink.write(batch).await?;
-        }
-    }
-    finish(decoder, sink).await
-}
-
-async fn read_text(client: &Client, sql: &str, plan: Plan, sink: &mut dyn BatchSink) -> Result<Queried, Error> {
-    let Plan { fields, before, after, .. } = plan;
-    let shifted = |error| Error::Server { error, added: before.len() };
-    let schema = Arc::new(Schema::new(fields));
-    let mut decoder = Decoder::new(schema.clone(), std::iter::repeat(&Type::TEXT));
-    let mut messages = pin!(client.simple_query_raw(&format!("{before}{sql}{after}")).await.map_err(shifted)?);
-    let mut queried = Queried { rows: 0, had_result: false };
-    while let Some(message) = messages.try_next().await.map_err(shifted)? {
-        match message {
-            SimpleQueryMessage::RowDescription(columns) => {
-                if !columns.iter().map(|column| column.name()).eq(schema.fields().iter().map(|field| field.name())) {
-                    return Err(Failure::sql("the statement's columns changed as it began").transient().into());
-                }
-                queried.had_result = true;
-                sink.start(schema.clone()).await?;
-            }
-            SimpleQueryMessage::Row(row) => {
-                if let Some(batch) = decoder.push(|index| Ok(row.try_get(index)?.map(str::as_bytes)))? {
-                    sink.write(batch).await?;
-                }
-            }
-            SimpleQueryMessage::CommandComplete(rows) => queried.rows += rows,
-            _ => {}
-        }
-    }
-    if queried.had_result { finish(decoder, sink).await } else { Ok(queried) }
-}
-
-async fn finish(mut decoder: Decoder, sink: &mut dyn BatchSink) -> Result<Queried, Error> {
-    if let Some(batch) = decoder.take()? {
-        sink.write(batch).await?;
-    }
-    Ok(Queried { rows: decoder.rows(), had_result: true })
 }

@@ -26,7 +26,7 @@ const READ_BYTES: usize = 16 << 10;
 pub struct Exchange {
     socket: Socket,
     io: Option<Box<dyn Io>>,
-    inbox: BytesMut,
+    pub inbox: BytesMut,
     pub outbox: BytesMut,
     /// How many times the server has yet to say that it is ready.
     due: usize,

@@ -1,17 +1,15 @@
 //! Writes rows as they were spelled, quoting only what would not read back the same.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSource, Failure, Result, View};
 
 use super::charset::Charset;
 use super::{USUAL_DELIMITERS, is_blank};
 use crate::file::{Chunk, Chunks, WriteOptions, in_column, is_number};
-use phaseline_values::offload::offload;
+use phaseline_values::offload::map_batches;
 
 struct Style {
     delimiter: u8,
@@ -28,19 +26,14 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, options: &WriteOptions) 
         other => return Err(Failure::data(format!("`decimal_separator` is {other:?}; it must be a point or a comma"))),
     };
     let fields = spelled.fields().iter().zip(typed.fields());
-    let style = Arc::new(Style {
+    let style = Style {
         delimiter: options.delimiter,
         charset: Charset::named(options.encoding.as_deref())?,
         points: fields.map(|(spelled, typed)| point.filter(|_| is_number(spelled, typed))).collect(),
-    });
+    };
     let start = Chunk { bytes: style.start(options.header.then_some(&spelled))?, rows: 0 };
-    let mut rows = 0;
-    let rows = source.read(View::Spelled).map_ok(move |batch| {
-        let (style, before) = (style.clone(), rows);
-        rows += batch.num_rows() as u64;
-        offload(move || style.rows(&batch, before))
-    });
-    Ok(stream::iter([Ok(start)]).chain(rows.try_buffered(3)).boxed())
+    let rows = map_batches(source.read(View::Spelled), move |batch, before| style.rows(&batch, before));
+    Ok(stream::iter([Ok(start)]).chain(rows).boxed())
 }
 
 impl Style {

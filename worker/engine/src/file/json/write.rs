@@ -1,7 +1,5 @@
 //! Writes each row as an object, with every digit of its numbers.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,7 +8,7 @@ use phaseline_values::text::{Texts, quote_from};
 use phaseline_values::{BatchSource, Result, View, json};
 
 use crate::file::{Chunk, Chunks, Format, in_column, is_number, refuse_repeated_names};
-use crate::offload::offload;
+use phaseline_values::offload::map_batches;
 
 /// How the values of a column become JSON.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,12 +69,8 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, format: Format, name: &s
         key.push(b':');
         Member { key, form: Form::of(spelled, typed) }
     });
-    let (members, in_array): (Arc<[Member]>, _) = (members.collect(), format == Format::Json);
-    let chunks = source.read(View::Spelled).map_ok(move |batch| {
-        let members = members.clone();
-        offload(move || encode_rows(&batch, &members, in_array))
-    });
-    let chunks = chunks.try_buffered(3).boxed();
+    let (members, in_array): (Vec<_>, _) = (members.collect(), format == Format::Json);
+    let chunks = map_batches(source.read(View::Spelled), move |batch, _| encode_rows(&batch, &members, in_array));
     Ok(if in_array { bracketed(chunks) } else { chunks })
 }
 

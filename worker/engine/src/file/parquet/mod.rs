@@ -1,6 +1,7 @@
 //! Apache Parquet.
 
 mod annotated;
+mod group;
 mod pages;
 mod read;
 mod thrift;

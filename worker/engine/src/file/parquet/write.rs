@@ -4,21 +4,18 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use futures::{StreamExt, TryStreamExt, stream};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
 use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
 use phaseline_values::column::{Spelling, is_untyped, spelled};
-use phaseline_values::{BatchSource, Failure, Result, View, convert};
+use phaseline_values::offload::{map_batches, offload};
+use phaseline_values::{BATCH_ROWS, BatchSource, Failure, Result, View, convert};
 
-use crate::columns::{conform, plain_type, retyped};
+use super::group::{Group, failure};
+use crate::columns::{conform, flatten, plain_type, retyped};
 use crate::file::{Chunk, Chunks, refuse_repeated_names};
-use crate::offload::offload;
-
-const GROUP_ROWS: usize = 128 << 10;
-const GROUP_BYTES: usize = 32 << 20;
 
 pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Chunks> {
     let typed = source.schema(View::Typed);
@@ -29,24 +26,30 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Ch
         .iter()
         .map(|field| if is_untyped(field) { Arc::new(spelled(field.name(), Spelling::Any)) } else { field.clone() });
     let with_text = retyped(&Schema::new(fields.collect::<Vec<_>>()), text_if_lacking);
-    let batches = convert::to_schema(source.read(View::Typed), with_text.clone(), TimeZone::UTC);
     let schema = retyped(&with_text, stored_type);
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_max_row_group_row_count(Some(GROUP_ROWS))
-        .set_max_row_group_bytes(Some(GROUP_BYTES));
-    let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
-    let encoder = Encoder { writer: writer.map_err(|error| unwritable(name, error))?, schema, name: name.into() };
+    let file = ArrowWriter::try_new(Vec::new(), schema.clone(), None).and_then(ArrowWriter::into_serialized_writer);
+    let encoder = Encoder { file: file.map_err(|error| unwritable(name, error))?.0, group: None };
+    let batches = flatten(map_batches(source.read(View::Typed), move |batch, before| {
+        let batch = conform(&convert::batch_to_schema(&batch, &with_text, &TimeZone::UTC, before)?, &schema)?;
+        let starts = (0..batch.num_rows()).step_by(BATCH_ROWS);
+        Ok(starts.map(|start| batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start))).collect())
+    }));
 
     // Each turn encodes one batch while it fetches the next.
-    let chunks = stream::try_unfold(Some((encoder, batches, None)), |state| async move {
-        let Some((mut encoder, mut batches, batch)) = state else { return Ok(None) };
-        let encoding = offload(move || Ok((encoder.write(batch)?, encoder)));
-        let ((chunk, encoder), next) = tokio::try_join!(encoding, batches.try_next())?;
-        Ok(Some(match next {
-            Some(next) => (chunk, Some((encoder, batches, Some(next)))),
-            None => (offload(move || encoder.finish(chunk)).await?, None),
-        }))
+    let name: Arc<str> = name.into();
+    let chunks = stream::try_unfold(Some((encoder, batches, None)), move |state| {
+        let name = name.clone();
+        async move {
+            let Some((encoder, mut batches, batch)) = state else { return Ok(None) };
+            let named = |failure| unwritable(&name, failure);
+            let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
+            let (mut encoder, next) = tokio::try_join!(encoder.write(batch).map_err(named), batches.try_next())?;
+            let (bytes, state) = match next {
+                Some(_) => (std::mem::take(encoder.file.inner_mut()), Some((encoder, batches, next))),
+                None => (encoder.finish().await.map_err(named)?, None),
+            };
+            Ok(Some((Chunk { bytes, rows }, state)))
+        }
     });
     Ok(chunks.boxed())
 }
@@ -70,24 +73,43 @@ fn stored_type(data_type: &DataType) -> DataType {
 }
 
 struct Encoder {
-    writer: ArrowWriter<Vec<u8>>,
-    schema: SchemaRef,
-    name: Arc<str>,
+    /// Holds the bytes of the row groups that are complete, until they are taken.
+    file: SerializedFileWriter<Vec<u8>>,
+    group: Option<Group>,
 }
 
 impl Encoder {
-    /// Returns the row groups that the batch completed, if any.
-    fn write(&mut self, batch: Option<RecordBatch>) -> Result<Chunk> {
-        let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
-        if let Some(batch) = batch {
-            self.writer.write(&conform(&batch, &self.schema)?).map_err(|error| unwritable(&self.name, error))?;
+    async fn write(mut self, batch: Option<RecordBatch>) -> Result<Self> {
+        let Some(batch) = batch else { return Ok(self) };
+        if self.group.as_ref().is_some_and(|group| !group.has_room_for(&batch)) {
+            self = self.end_group().await?;
         }
-        Ok(Chunk { bytes: std::mem::take(self.writer.inner_mut()), rows })
+        let group = match self.group {
+            Some(group) => group,
+            None => {
+                let (layout, first) = (self.file.schema_descr().clone(), batch.clone());
+                offload(move || Group::new(&layout, &first)).await?
+            }
+        };
+        Ok(Self { group: Some(group.write(&batch).await?), file: self.file })
     }
 
-    fn finish(mut self, last: Chunk) -> Result<Chunk> {
-        *self.writer.inner_mut() = last.bytes;
-        Ok(Chunk { bytes: self.writer.into_inner().map_err(|error| unwritable(&self.name, error))?, rows: last.rows })
+    async fn end_group(mut self) -> Result<Self> {
+        let Some(group) = self.group.take() else { return Ok(self) };
+        let chunks = group.close().await?;
+        let append = move || {
+            let bytes: u64 = chunks.iter().map(|chunk| chunk.close().bytes_written).sum();
+            self.file.inner_mut().reserve((bytes + bytes / 64) as usize);
+            let mut group = self.file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close().map(|_| self)
+        };
+        offload(move || append().map_err(failure)).await
+    }
+
+    async fn finish(self) -> Result<Vec<u8>> {
+        let file = self.end_group().await?.file;
+        offload(move || file.into_inner().map_err(failure)).await
     }
 }
 

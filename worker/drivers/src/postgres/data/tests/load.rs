@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, stream};
 use phaseline_values::{BatchStream, Failure, column};
 
-use super::{in_new_database, message, publish, server_text};
+use super::{Link, in_new_database, message, publish, server_text};
 use crate::postgres::data::{column_type, describe};
 
 fn text_rows(columns: &[&[Option<&str>]]) -> BatchStream {
@@ -19,7 +19,7 @@ fn text_rows(columns: &[&[Option<&str>]]) -> BatchStream {
 async fn text_arrives_exactly_or_is_refused() {
     let setup = "SET lc_monetary = 'C'; CREATE TYPE mood AS ENUM ('ok');
         CREATE DOMAIN price AS numeric(6,2) CHECK (VALUE > 0); CREATE DOMAIN net AS price";
-    in_new_database(setup, async |client| {
+    in_new_database(setup, async |Link { client, .. }| {
         let long = "é".repeat(32);
         // After `!` comes a part of the error.
         let cases = [
@@ -84,7 +84,7 @@ async fn text_arrives_exactly_or_is_refused() {
 
 #[tokio::test]
 async fn a_load_that_fails_or_is_dropped_leaves_nothing() {
-    in_new_database("CREATE TABLE t (n int)", async |client| {
+    in_new_database("CREATE TABLE t (n int)", async |Link { client, .. }| {
         let failing = text_rows(&[&[Some("1")]]).chain(stream::iter([Err(Failure::data("the source broke"))]));
         assert_eq!(message(&publish(client, "t", failing.boxed()).await.unwrap_err()), "the source broke");
 
@@ -104,7 +104,7 @@ async fn a_load_that_fails_or_is_dropped_leaves_nothing() {
 
 #[tokio::test]
 async fn a_generated_column_is_refused_by_name() {
-    in_new_database("CREATE TABLE t (n int GENERATED ALWAYS AS (1) STORED)", async |client| {
+    in_new_database("CREATE TABLE t (n int GENERATED ALWAYS AS (1) STORED)", async |Link { client, .. }| {
         let message = message(&publish(client, "t", text_rows(&[&[Some("1")]])).await.unwrap_err());
         assert!(message.contains("\"n\" is a generated column"), "{message}");
     })
@@ -114,7 +114,7 @@ async fn a_generated_column_is_refused_by_name() {
 #[tokio::test]
 async fn describing_a_missing_table_keeps_the_transaction() {
     let setup = r#"BEGIN; CREATE TABLE bare (); CREATE TABLE "a b" (gone int, "x""y" int NOT NULL); ALTER TABLE "a b" DROP gone"#;
-    in_new_database(setup, async |client| {
+    in_new_database(setup, async |Link { client, .. }| {
         for missing in ["absent", "nowhere.t", "\"A B\""] {
             assert_eq!(describe(client, missing).await.unwrap(), None);
         }

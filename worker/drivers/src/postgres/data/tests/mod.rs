@@ -11,28 +11,29 @@ use futures::{FutureExt, StreamExt, stream};
 use jiff::tz::TimeZone;
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, BatchStream, convert};
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::Error;
+use crate::postgres::connect::Link;
+use crate::postgres::url::{Address, Product};
 
-async fn connect(config: &Config) -> Client {
-    let (client, connection) = config.connect(NoTls).await.unwrap();
-    tokio::spawn(connection);
-    client
+async fn connect(address: &Address) -> Link {
+    crate::postgres::connect::connect(address, "the test server").await.unwrap()
 }
 
-async fn in_new_database(setup: &str, test: impl AsyncFnOnce(&Client)) {
+async fn in_new_database(setup: &str, test: impl AsyncFnOnce(&Link)) {
     let url = std::env::var("PHASELINE_TEST_POSTGRES_URL").expect("tests/run sets PHASELINE_TEST_POSTGRES_URL");
-    let mut config: Config = url.parse().unwrap();
-    let (admin, name) = (connect(&config).await, format!("data_{}", uuid::Uuid::new_v4().simple()));
-    admin.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'")).await.unwrap();
-    let client = connect(config.dbname(&name)).await;
+    let mut address = Address::parse(url.split_once(':').unwrap().1, Product::PostgreSQL).unwrap();
+    let (admin, name) = (connect(&address).await, format!("data_{}", uuid::Uuid::new_v4().simple()));
+    admin.client.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'")).await.unwrap();
+    address.config.dbname(&name);
+    let link = connect(&address).await;
     let run = async {
-        client.batch_execute(setup).await.unwrap();
-        test(&client).await;
+        link.client.batch_execute(setup).await.unwrap();
+        test(&link).await;
     };
     let outcome = std::panic::AssertUnwindSafe(run).catch_unwind().await;
-    admin.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await.unwrap();
+    admin.client.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await.unwrap();
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
@@ -67,9 +68,9 @@ impl BatchSink for Rows {
 }
 
 impl Rows {
-    async fn read(client: &Client, sql: &str) -> Result<Self, Error> {
+    async fn read(link: &Link, sql: &str) -> Result<Self, Error> {
         let mut rows = Self::default();
-        super::query(client, sql, &mut rows).await?;
+        super::query(link, &"db".into(), sql, &mut rows).await?;
         Ok(rows)
     }
 
@@ -101,7 +102,7 @@ async fn publish(client: &Client, table: &str, batches: BatchStream) -> Result<u
 
 fn message(error: &Error) -> String {
     match error {
-        Error::Server { error, .. } => {
+        Error::Server(error) => {
             let error = error.as_db_error().unwrap();
             format!("{} ({})", error.message(), error.where_().unwrap_or_default())
         }

@@ -1,8 +1,6 @@
 //! Every type goes from one table to another, and to a new one, unchanged.
 
-use tokio_postgres::Client;
-
-use super::{Rows, in_new_database, publish, server_text};
+use super::{Link, Rows, in_new_database, publish, server_text};
 use crate::postgres::data::column_type;
 
 /// `size(n)` is a random number of either sign and up to `n` digits before and after the point.
@@ -65,7 +63,7 @@ const TEXT: &[Column] = &[
     ("aclitem", "makeaclitem(0, 10, 'SELECT', false)", &[]),
 ];
 
-async fn check(client: &Client, columns: &[Column]) {
+async fn check(link @ Link { client, .. }: &Link, columns: &[Column]) {
     let expression = |(index, (pg_type, random, edges)): (usize, &Column)| {
         let edges = edges.iter().zip(1..).map(|(edge, row)| format!("WHEN {row} THEN '{edge}'::{pg_type}"));
         let edges = edges.collect::<Vec<_>>().join(" ");
@@ -75,7 +73,7 @@ async fn check(client: &Client, columns: &[Column]) {
     let tables = format!("CREATE TABLE s AS SELECT g, {list} FROM generate_series(0, 1000) g; CREATE TABLE t (LIKE s)");
     client.batch_execute(&tables).await.unwrap();
 
-    let rows = Rows::read(client, "TABLE s").await.unwrap();
+    let rows = Rows::read(link, "TABLE s").await.unwrap();
     let fields = rows.schema.as_ref().unwrap().fields().iter();
     let fields: Vec<_> = fields.map(|field| format!("{} {}", field.name(), column_type(field).unwrap())).collect();
     client.batch_execute(&format!("CREATE TABLE made ({})", fields.join(", "))).await.unwrap();
@@ -89,16 +87,16 @@ async fn check(client: &Client, columns: &[Column]) {
 
 #[tokio::test]
 async fn in_binary() {
-    in_new_database(SETUP, async |client| {
-        check(client, BINARY).await;
+    in_new_database(SETUP, async |link| {
+        check(link, BINARY).await;
         // A fault made in decoding and undone in encoding would not show above.
-        let as_text = Rows::read(client, "SELECT *, NULL::inet FROM s").await.unwrap();
-        assert!(Rows::read(client, "SELECT *, NULL FROM s").await.unwrap().text() == as_text.text());
+        let as_text = Rows::read(link, "SELECT *, NULL::inet FROM s").await.unwrap();
+        assert!(Rows::read(link, "SELECT *, NULL FROM s").await.unwrap().text() == as_text.text());
     })
     .await;
 }
 
 #[tokio::test]
 async fn as_text() {
-    in_new_database(SETUP, async |client| check(client, &[BINARY, TEXT].concat()).await).await;
+    in_new_database(SETUP, async |link| check(link, &[BINARY, TEXT].concat()).await).await;
 }

@@ -85,7 +85,10 @@ impl Run {
             bound.results_from = bound.last_query().unwrap_or(0);
         }
         if matches!(script.dialect, Dialect::Mysql | Dialect::SqlServer | Dialect::Oracle) && self.carries_receipt() {
-            for (index, _) in script.statements.iter().enumerate().filter(|(_, it)| it.kind == StatementKind::Write) {
+            // A query or a SET can call a function that writes.
+            let functions_write = self.database.facts().functions_write;
+            let may_write = |kind| functions_write || kind == StatementKind::Write;
+            for (index, _) in script.statements.iter().enumerate().filter(|(_, it)| may_write(it.kind)) {
                 self.foresee(&bound.text(index)?).await?;
             }
         }

@@ -183,9 +183,10 @@ impl Run {
 
     /// As [`Run::provide_for`], for the statements of some rows.
     async fn provide_for_rows(&mut self, window: &program::Window) -> Result<()> {
+        let functions_write = self.database.facts().functions_write && self.carries_receipt();
         for alike in window.chunk_by(|one, next| matches!((one, next), (Ok(one), Ok(next)) if Arc::ptr_eq(one, next))) {
             let statements = || alike[0].iter().flat_map(|program| &program.statements);
-            for statement in statements().filter(|statement| statement.writes) {
+            for statement in statements().filter(|statement| statement.writes || functions_write) {
                 self.foresee(&statement.template.text).await?;
             }
             for statement in statements() {

@@ -6,6 +6,7 @@ use phaseline_spec::plan::WriteMode::Append;
 use phaseline_values::Effect;
 
 use crate::harness::{Db, Try, assert_says, target, write};
+use crate::per_row::Step;
 use crate::receipts::committed;
 use crate::rows::csv;
 
@@ -53,6 +54,10 @@ async fn a_lost_attempt_is_in_doubt_wherever_it_may_have_left_a_change() {
         ("UPDATE over_view SET n = 2", true),
         ("INSERT INTO t VALUES (bump ())", true),
         ("DO (SELECT n FROM bumping)", true),
+        ("SELECT bump()", true),
+        ("SELECT n FROM bumping", true),
+        ("SET @n = bump()", true),
+        ("SET @n = peek(); SELECT peek(), n FROM m", false),
         ("DELETE FROM OTHER . `far`", true),
         ("USE OTHER; INSERT INTO far VALUES (1)", true),
         ("CALL OTHER.starts_over", true),
@@ -66,6 +71,20 @@ async fn a_lost_attempt_is_in_doubt_wherever_it_may_have_left_a_change() {
     ] {
         assert_eq!(is_in_doubt_once_lost(&db, &sql.replace("OTHER", &other.name())).await, in_doubt, "{sql}");
     }
+}
+
+#[tokio::test]
+async fn a_function_that_a_query_calls_counts_as_a_change() {
+    let (db, _other) = two_databases().await;
+    db.sql("INSERT INTO m VALUES (0)").await;
+    for sql in ["SELECT bump()", "SET @n = bump()"] {
+        let failure = db.step(Transaction, &format!("{sql}; SELECT absent")).await.unwrap_err();
+        assert_eq!(failure.effect, Effect::Partial, "{sql}");
+        let step = Step::new(&db, Transaction, &format!("{sql} + ?n?; SELECT absent"));
+        assert_eq!(step.failure(&db, &csv("n", &["1"])).await.effect, Effect::Partial, "{sql}");
+        assert!(matches!(db.settle(&step.attempt).await, Ok(Settlement::InDoubt(_))), "{sql}");
+    }
+    assert_eq!(db.sql("SELECT n FROM m").await, "4");
 }
 
 #[tokio::test]

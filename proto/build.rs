@@ -11,13 +11,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .open_files(["job", "connection", "worker"].map(|name| format!("phaseline/v1/{name}_service.proto")))?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
-    let mut builder = tonic_prost_build::configure().bytes(".phaseline.v1.Chunk").btree_map(".");
+    let mut builder =
+        tonic_prost_build::configure().bytes(".phaseline.v1.Chunk").btree_map(".").boxed(".phaseline.v1.Success.chain");
     // These are stored as JSON, in the state database and in receipts, so their field names are a format.
-    for stored in ["Error", "SourceLine", "Success", "Sample", "SampleRow", "SampleValue"] {
+    for stored in ["Error", "SourceLine", "Success", "Chain", "Failure", "Sample", "SampleRow", "SampleValue"] {
         let serde = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
         builder = builder.message_attribute(format!(".phaseline.v1.{stored}"), serde);
     }
-    for field in ["dataset", "file", "notes", "row_errors", "errors_dataset", "samples"] {
+    for field in
+        ["dataset", "file", "notes", "row_errors", "errors_dataset", "samples", "streamed", "streaming_to", "chain"]
+    {
         let skip = r#"#[serde(skip_serializing_if = "crate::is_default")]"#;
         builder = builder.field_attribute(format!(".phaseline.v1.Success.{field}"), skip);
     }

@@ -26,6 +26,7 @@ mod row_targets;
 mod servers;
 mod step_values;
 mod storage;
+mod streaming;
 mod traces;
 
 /// Holds its step until the table `gate` has a row.

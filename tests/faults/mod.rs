@@ -13,5 +13,6 @@ mod sqlite;
 mod stopping;
 mod storage;
 mod storm;
+mod streaming;
 mod tools;
 mod workers;

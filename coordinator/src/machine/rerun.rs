@@ -128,13 +128,14 @@ impl Choice {
         Ok(())
     }
 
-    /// Steps that were allowed to fail run again if that left a chosen step with nothing to read.
+    /// Steps that were streamed, or allowed to fail, run again if that left a chosen step with nothing to read.
     fn add_failed_inputs(&mut self, job: &Job) {
         let mut pending: Vec<usize> = self.chosen().collect();
         while let Some(step) = pending.pop() {
             let missing = job.plan.steps[step].reads.iter().filter(|read| job.dataset(read).is_none());
             for source in missing.flat_map(|read| job.dataset_line(read)) {
-                if job.steps[source].state == State::Failed && self.fates[source] == Fate::Keep {
+                let is_gone = job.was_streamed(source) && job.status.state() != State::Succeeded;
+                if (is_gone || job.steps[source].state == State::Failed) && self.fates[source] == Fate::Keep {
                     self.fates[source] = Fate::Resume;
                     pending.push(source);
                 }

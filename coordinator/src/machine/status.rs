@@ -99,6 +99,9 @@ pub struct StepStatus {
     /// In a rerun, the steps that run again and that this one follows by way of steps that do not.
     #[serde(skip_serializing_if = "is_default")]
     pub also_after: Vec<usize>,
+    /// A claim of this ingest has been allowed to stream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chain_offered: bool,
 }
 
 impl Default for StepStatus {
@@ -121,6 +124,7 @@ impl Default for StepStatus {
             partly_committed: false,
             blocked_by: None,
             also_after: Vec::new(),
+            chain_offered: false,
         }
     }
 }
@@ -270,7 +274,7 @@ impl Job {
         match &self.plan.steps[step].action {
             Action::Sql(sql) if !sql.makes_dataset => false,
             Action::Check(_) => false,
-            _ => self.steps[step].success.is_none() || self.own_dataset(step).is_some(),
+            _ => self.steps[step].success.is_none() || self.was_streamed(step) || self.own_dataset(step).is_some(),
         }
     }
 

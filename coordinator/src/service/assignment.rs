@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use phaseline_proto::v1::assignment::Task;
 use phaseline_proto::v1::operator::File;
 use phaseline_proto::v1::{Assignment, Guarantee, Operator, Run, Settle, State};
-use phaseline_spec::plan::{Action, PerRow, RowWork};
+use phaseline_spec::plan::{Action, PerRow, Phase, RowWork};
 use tonic::Status;
 
 use super::Service;
 use super::report::purpose;
 use super::submit::{name_within, secrets_place, wanted_files};
 use crate::connections::Registered;
-use crate::machine::Claim;
+use crate::machine::{Claim, Job};
 use crate::record::{Files, Record};
 
 impl Service {
@@ -29,14 +29,19 @@ impl Service {
             Some(settling) => Task::Settle(Settle {
                 step_name: planned.name.clone(),
                 generation: status.generation,
-                token: settling.attempt.token.clone(),
+                token: session_token(job, step, &settling.attempt.token)
+                    .unwrap_or_else(|| settling.attempt.token.clone()),
                 connection_url: connection_url(&planned.action, registered),
                 has_receipt: job.guarantee(step) == Guarantee::ExactlyOnce,
             }),
             None => {
                 let steps = (step..).take(1 + claim.ahead.unwrap_or(0));
                 let operators = steps.map(|step| self.operator(record, step, &claim.token, registered));
-                Task::Run(Run { operators: operators.collect::<Result<_, _>>()? })
+                let mut operators = operators.collect::<Result<Vec<_>, _>>()?;
+                if job.heads_chain(step) {
+                    operators[0].followers = operators.split_off(1);
+                }
+                Task::Run(Run { operators })
             }
         };
         Ok(Assignment {
@@ -57,6 +62,11 @@ impl Service {
 
     fn operator(&self, record: &Record, step: usize, token: &str, registered: &Registered) -> Result<Operator, Status> {
         let (job, planned) = (&record.job, &record.job.plan.steps[step]);
+        let target = planned
+            .action
+            .connection()
+            .and_then(|name| registered.targets.get(name))
+            .filter(|_| planned.phase == Phase::Publish);
         let inputs = planned.reads.iter().filter_map(|read| Some((read.name.clone(), job.dataset(read)?.into())));
         Ok(Operator {
             step: serde_json::to_vec(planned).expect("a plan is plain data"),
@@ -67,6 +77,9 @@ impl Service {
             dataset_path: self.0.paths.datasets(record, job.status.reruns).join(token).into(),
             file: self.file(record, &planned.action, token, registered),
             sent_files: self.sent_files(record, &planned.action),
+            followers: Vec::new(),
+            session_token: session_token(job, step, token).unwrap_or_default(),
+            target: target.cloned().unwrap_or_default(),
         })
     }
 
@@ -106,6 +119,11 @@ impl Service {
             _ => None,
         }
     }
+}
+
+/// A chain's ingest and its publish may be on one server, where only one session can bear a token.
+fn session_token(job: &Job, step: usize, token: &str) -> Option<String> {
+    job.heads_chain(step).then(|| format!("{token}-source"))
 }
 
 fn connection_url(action: &Action, registered: &Registered) -> String {

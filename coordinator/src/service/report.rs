@@ -67,8 +67,8 @@ pub fn outputs(job: &Job) -> std::collections::BTreeMap<&str, &str> {
 }
 
 fn phase_state(job: &Job, steps: Range<usize>) -> State {
-    let steps = &job.steps[steps];
-    let any = |state| steps.iter().any(|step| step.state == state);
+    let (positions, steps) = (steps.clone(), &job.steps[steps]);
+    let any = |state| positions.clone().any(|step| step_state(job, step) == state);
     if any(State::Running) || any(State::Queued) {
         if steps.iter().any(|step| step.started_at.is_some()) { State::Running } else { State::Queued }
     } else if steps.iter().any(|step| job.is_failed_by(step)) {
@@ -82,19 +82,24 @@ fn phase_state(job: &Job, steps: Range<usize>) -> State {
     }
 }
 
+fn step_state(job: &Job, step: usize) -> State {
+    job.streams_into(step).map_or(job.steps[step].state, |_| State::Running)
+}
+
 fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::Step {
-    let status = &job.steps[step];
-    let so_far = progress.get(&step).copied().filter(|_| status.claim().is_some());
+    let (status, state) = (&job.steps[step], step_state(job, step));
+    let claimed = job.streams_into(step).unwrap_or(step);
+    let so_far = progress.get(&claimed).copied().filter(|_| job.steps[claimed].claim().is_some());
     v1::Step {
         name: job.plan.steps[step].name.clone(),
-        state: status.state.into(),
+        state: state.into(),
         attempts: status.attempts,
         error: status.error.clone(),
-        rows: status.success.as_ref().map(|success| success.rows).or(so_far).unwrap_or(0),
+        rows: so_far.or(status.success.as_ref().map(|success| success.rows)).unwrap_or(0),
         row_errors: status.success.as_ref().map_or(0, |success| success.row_errors),
         samples: status.success.as_ref().map(|success| success.samples.clone()).unwrap_or_default(),
         started_at: status.started_at.map(Into::into),
-        finished_at: status.finished_at.map(Into::into),
+        finished_at: status.finished_at.filter(|_| claimed == step).map(Into::into),
         worker: status.worker.clone(),
         guarantee: job.guarantee(step).into(),
         partly_committed: status.partly_committed,

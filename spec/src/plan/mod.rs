@@ -2,6 +2,7 @@
 //!
 //! Every type refuses unknown fields, so that a worker never ignores something that a newer coordinator asked for.
 
+mod chain;
 mod files;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,6 @@
 //! Job files, through the compiler's public functions.
 
+mod chains;
 mod connections;
 mod files;
 mod ordering;

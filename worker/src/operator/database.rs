@@ -13,10 +13,11 @@ use crate::receipts;
 impl Operator<'_> {
     pub(super) fn driver_attempt(&self) -> Result<phaseline_drivers::Attempt> {
         let attempt = self.task.attempt;
-        let key = self.task.key(&self.step.name, self.given.generation, &attempt.id.token);
+        let token = Some(&self.given.session_token).filter(|token| !token.is_empty()).unwrap_or(&attempt.id.token);
+        let key = self.task.key(&self.step.name, self.given.generation, token);
         Ok(phaseline_drivers::Attempt {
             key,
-            stop: attempt.stop.clone(),
+            stop: self.links.stop.as_ref().unwrap_or(&attempt.stop).clone(),
             observer: attempt.clone(),
             zone: self.zone()?,
         })

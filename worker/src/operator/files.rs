@@ -45,6 +45,11 @@ impl Operator<'_> {
     pub(super) async fn read_file(&self, read: &ReadFile, outputs: &mut Outputs<'_>) -> Result<Success> {
         let (attempt, conversion) = (self.task.attempt, self.step.conversion.clone().unwrap_or_default());
         let files = attempt.unless_stopped(self.files_to_read(read)).await?;
+        // Streaming may have to read again, which a pipe does not allow.
+        let is_pipe = |file: &File| matches!(&file.location, Location::Local(path) if !path.is_file());
+        if let Some(head) = self.links.head.as_ref().filter(|_| files.iter().any(is_pipe)) {
+            head.lock().await.store();
+        }
         let mut errors = outputs.errors.under(conversion.row_errors);
         let none = files.is_empty().then(|| format!("no file matches {}", read.path));
         if read.pattern.is_some() {

@@ -100,6 +100,9 @@ impl OnlyRow {
 
 impl Operator<'_> {
     pub(super) async fn input(&self) -> Result<Arc<dyn BatchSource>> {
+        if let Some(arriving) = &self.links.input {
+            return Ok(arriving.clone());
+        }
         let input = self.step.input.as_ref().ok_or_else(|| Failure::internal("the step has no input"))?;
         self.task.dataset(self.given, &input.name).await
     }

@@ -1,9 +1,12 @@
 //! Runs one step: joins its sources and its sinks to a driver or to the engine, under its timeout.
 
+mod chain;
 mod database;
 mod files;
+mod head;
 mod inputs;
 mod output;
+mod pipe;
 mod scripts;
 
 use std::pin::pin;
@@ -21,6 +24,7 @@ use phaseline_values::notation::Stated;
 use phaseline_values::{BatchSink, Failure, FailureKind, Result};
 use tracing::Instrument;
 
+use self::chain::Links;
 use self::output::{Outputs, Sample};
 use crate::outcome;
 use crate::task::Claimed;
@@ -33,11 +37,23 @@ struct Operator<'a> {
     given: &'a v1::Operator,
     step: &'a Step,
     bindings: Bindings<'a>,
+    links: Links,
 }
 
 impl Claimed<'_> {
     pub async fn run_operator(&self, given: &v1::Operator) -> Result<Success, v1::Failure> {
-        let step: Step = serde_json::from_slice(&given.step).map_err(|error| self.too_new(&error.to_string()))?;
+        match given.followers.is_empty() {
+            true => self.run_step(given, Links::default()).await,
+            false => Box::pin(self.run_chain(given)).await,
+        }
+    }
+
+    fn step_of(&self, given: &v1::Operator) -> Result<Step, v1::Failure> {
+        serde_json::from_slice(&given.step).map_err(|error| self.too_new(&error.to_string()))
+    }
+
+    async fn run_step(&self, given: &v1::Operator, links: Links) -> Result<Success, v1::Failure> {
+        let step = self.step_of(given)?;
         let (attempt, assignment) = (self.attempt, self.assignment);
         attempt.enter_step(&step.name, given.secrets.values());
         attempt.say(format!("attempt {} started on {}", assignment.attempt_number, self.worker.settings.name));
@@ -56,10 +72,14 @@ impl Claimed<'_> {
             secrets: &given.secrets,
             step_values: &step_values,
         };
-        let operator = Operator { task: self, given, step: &step, bindings };
+        let operator = Operator { task: self, given, step: &step, bindings, links };
         let outcome = operator.run_in_time().instrument(span.clone()).await;
         match &outcome {
-            Ok(success) => attempt.say(format!("succeeded, rows: {}", success.rows)),
+            Ok(success) => {
+                // In a chain, another step has the log by now.
+                attempt.enter_step(&step.name, given.secrets.values());
+                attempt.say(format!("succeeded, rows: {}", success.rows));
+            }
             Err(_) => drop(span.record("otel.status_code", "error")),
         }
         outcome

@@ -13,6 +13,8 @@ use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, Result, View, column};
 
 use super::Operator;
+use super::chain::Links;
+use super::head::Rest;
 use crate::task::Claimed;
 
 const PREVIEW_ROWS: usize = 10;
@@ -78,6 +80,8 @@ pub struct Output<'a> {
     sample: Sample,
     /// Its rows are the step's progress.
     counted: bool,
+    /// Where its rows go in a chain.
+    links: Option<&'a Links>,
 }
 
 /// A step's dataset, and its `<name>_errors`.
@@ -102,7 +106,7 @@ impl<'a> Outputs<'a> {
         let room = if task.assignment.purpose() == Purpose::Preview { PREVIEW_ROWS } else { 0 };
         let output = |path: String, counted| {
             let writer = DatasetWriter::new(task.worker.settings.data.clone(), Path::from(path.as_str()));
-            Output { task, path, writer, sample: Sample::new(room), counted }
+            Output { task, path, writer, sample: Sample::new(room), counted, links: counted.then_some(&operator.links) }
         };
         let path = &operator.given.dataset_path;
         Self { step: operator.step, rows: output(path.clone(), true), errors: output(format!("{path}-errors"), false) }
@@ -110,6 +114,10 @@ impl<'a> Outputs<'a> {
 
     /// Makes the datasets durable, and adds them to the report.
     pub async fn finish(mut self, mut success: Success) -> Result<Success> {
+        self.rows.finish_links(&mut success).await?;
+        if success.streamed {
+            return Ok(success);
+        }
         // Later steps would only repeat what is said of a column where it comes in.
         if self.step.phase == Phase::Ingest {
             let attempt = self.rows.task.attempt;
@@ -137,6 +145,38 @@ impl Output<'_> {
         RowErrors::new(policy, rules.most)
     }
 
+    /// A publish gets no further unless the steps before it have succeeded, and its receipt will hold their reports.
+    async fn finish_links(&mut self, success: &mut Success) -> Result<()> {
+        match self.links {
+            Some(Links { head: Some(head), .. }) => match head.lock().await.finish().await? {
+                Rest::Store(batches) => self.task.attempt.unless_stopped(self.store(batches)).await?,
+                Rest::Streamed { rows, remarks } => {
+                    (success.streamed, success.rows) = (true, rows);
+                    success.notes.extend(remarks);
+                }
+            },
+            Some(Links { output: Some(outlet), .. }) => {
+                (success.streamed, success.rows) = (true, outlet.lock().await.rows)
+            }
+            Some(Links { input: Some(input), .. }) => {
+                success.chain = Some(v1::Chain { earlier: input.reports()?, ..v1::Chain::default() }.into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, batches: impl IntoIterator<Item = RecordBatch>) -> Result<()> {
+        for batch in batches {
+            if self.counted {
+                self.task.attempt.add_rows(batch.num_rows() as u64);
+            }
+            self.sample.take(&batch)?;
+            self.writer.write(batch).await?;
+        }
+        Ok(())
+    }
+
     /// Its path and its number of rows, if it was started.
     async fn finish(self, name: &str, success: &mut Success) -> Result<Option<(String, u64)>> {
         let Some(rows) = self.task.attempt.unless_stopped(self.writer.finish()).await? else { return Ok(None) };
@@ -158,19 +198,27 @@ impl Output<'_> {
 #[tonic::async_trait]
 impl BatchSink for Output<'_> {
     async fn start(&mut self, schema: SchemaRef) -> Result<()> {
+        match self.links {
+            Some(Links { head: Some(head), .. }) => head.lock().await.start(schema.clone()),
+            Some(Links { output: Some(outlet), .. }) => return outlet.lock().await.start(schema).await,
+            _ => {}
+        }
         self.sample.start(schema.clone()).await?;
         self.writer.start(schema).await
     }
 
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        if self.counted {
-            self.task.attempt.add_rows(batch.num_rows() as u64);
+        match self.links {
+            Some(Links { head: Some(head), .. }) => self.store(head.lock().await.write(batch).await?).await,
+            Some(Links { output: Some(outlet), .. }) => outlet.lock().await.write(batch).await,
+            _ => self.store([batch]).await,
         }
-        self.sample.take(&batch)?;
-        self.writer.write(batch).await
     }
 
     fn set_notations(&mut self, stretches: Vec<Stretch>) {
+        if let Some(head) = self.links.and_then(|links| links.head.as_ref()) {
+            head.try_lock().expect("only the ingest uses it while it runs").set_notations(&stretches);
+        }
         self.writer.set_notations(stretches);
     }
 }

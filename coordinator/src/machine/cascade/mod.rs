@@ -1,5 +1,7 @@
 //! Which steps start, which fail because another did, and when the job ends.
 
+mod chain;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ impl Transition<'_> {
         if self.job.status.ended.is_some() {
             return;
         }
+        self.follow_chain();
         let plan = self.job.plan.clone();
         let (mut start, mut blocker) = (0, None);
         for steps in plan.steps.chunk_by(|a, b| a.phase == b.phase) {

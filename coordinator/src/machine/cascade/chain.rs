@@ -1,0 +1,127 @@
+//! A streamed chain: an ingest's claim moves on to the publish, and the steps in between learn their fate from that one.
+//!
+//! The claim moves as in running ahead, but the steps that it passes are still at work. Only a first attempt may do so.
+
+use phaseline_proto::v1::{Chain, Effect, Error, ErrorKind, State, Success};
+
+use crate::machine::{Claim, Failure, Job, StepStatus, Task, Transition};
+
+impl Job {
+    /// The step's rows went straight on, so it has no dataset.
+    pub(in crate::machine) fn was_streamed(&self, step: usize) -> bool {
+        self.steps[step].success.as_ref().is_some_and(|success| success.streamed)
+    }
+
+    /// While `step` is at work under the claim of its chain's publish: that step.
+    pub fn streams_into(&self, step: usize) -> Option<usize> {
+        self.steps[step].success.as_ref()?.streaming_to.as_ref()?;
+        self.plan.chain().map(|chain| *chain.end())
+    }
+
+    pub fn heads_chain(&self, step: usize) -> bool {
+        self.plan.chain().is_some_and(|chain| *chain.start() == step)
+    }
+}
+
+impl Transition<'_> {
+    pub(super) fn follow_chain(&mut self) {
+        let Some((first, last)) = self.job.plan.chain().map(|chain| chain.into_inner()) else { return };
+        match self.job.steps[first].success.as_ref().and_then(|success| success.streaming_to.clone()) {
+            Some(target) => self.follow_stream(first, last, target),
+            None => self.offer_chain(first, last),
+        }
+        let is_retried = |&step: &usize| {
+            let task = self.job.steps[step].task.as_ref();
+            task.is_some_and(|task| task.claim.is_none() && task.settling.is_none()) && self.job.was_streamed(step - 1)
+        };
+        if let Some(step) = (first + 1..=last).find(is_retried) {
+            self.retry_from(first, step);
+        }
+    }
+
+    fn offer_chain(&mut self, first: usize, last: usize) {
+        let (steps, ingest) = (&self.job.steps, &self.job.steps[first]);
+        let is_first_claim =
+            ingest.claim().is_some() && ingest.settling().is_none() && ingest.attempts == 1 && !ingest.chain_offered;
+        let is_new = steps[first + 1..=last].iter().all(|status| status.state == State::Queued && status.attempts == 0);
+        if is_first_claim && is_new {
+            self.step(first).chain_offered = true;
+            self.change_claim(first, |claim| claim.ahead = Some(last - first));
+        }
+    }
+
+    fn change_claim(&mut self, step: usize, change: impl FnOnce(&mut Claim)) {
+        if let Some(Task { claim: Some(claim), .. }) = &mut self.step(step).task {
+            change(claim);
+        }
+    }
+
+    /// `target` is the database that the worker was given for the publish.
+    fn follow_stream(&mut self, first: usize, last: usize, target: String) {
+        let (publish, target) = (self.job.steps[last].clone(), Some(target).filter(|target| !target.is_empty()));
+        if publish.task.is_some() {
+            if publish.settling().is_none() && publish.claim().is_some_and(|claim| claim.target != target) {
+                self.change_claim(last, |claim| claim.target = target);
+            }
+        } else if let Some(success) = &mut self.step(last).success {
+            let chain = success.chain.take().unwrap_or_default();
+            self.share_out(first, last, *chain);
+        } else {
+            // Nothing was heard of the others, so what ended the attempt ended them all.
+            let cause = |error: Error| match error.kind() {
+                ErrorKind::InDoubt => {
+                    let name = &self.job.plan.steps[last].name;
+                    Error::new(ErrorKind::Connection, format!("it ran together with {name}, which is in doubt"))
+                }
+                _ => error,
+            };
+            let error = publish.error.clone().map(cause);
+            for step in first..last {
+                let status = self.end(step, publish.state, error.clone());
+                (status.success, status.blocked_by) = (None, publish.blocked_by);
+            }
+        }
+    }
+
+    /// Gives each step its own outcome.
+    fn share_out(&mut self, first: usize, last: usize, Chain { earlier, undone, failure }: Chain) {
+        let mut earlier = earlier.into_iter();
+        let mut next = if undone { last.min(first + earlier.len()) } else { last };
+        for step in first..next {
+            self.succeed(step, earlier.next().unwrap_or(Success { streamed: true, ..Success::default() }));
+        }
+        if !undone {
+            return;
+        }
+        if let Some(failure) = failure {
+            self.reopen(next, State::Running);
+            let attempt =
+                Claim { token: self.moment.now.0.to_string(), at: self.moment.now, target: None, ahead: None };
+            self.attempt_failed(
+                next,
+                attempt,
+                Failure { error: failure.error, transient: failure.transient },
+                Effect::None,
+            );
+            next += 1;
+        }
+        // These would not have started by themselves.
+        for step in next..=last {
+            let status = self.step(step);
+            *status = StepStatus { serial: status.serial, generation: status.generation, ..StepStatus::default() };
+        }
+    }
+
+    /// `step` is to be tried again and its input is gone, so the ingest takes over its task.
+    fn retry_from(&mut self, first: usize, step: usize) {
+        let not_before = self.step(step).task.take().and_then(|task| task.not_before);
+        (first + 1..=step).for_each(|waiting| self.reopen(waiting, State::Queued));
+        self.reopen(first, State::Running);
+        self.give_task(first, Task { not_before, ..Task::default() });
+    }
+
+    fn reopen(&mut self, step: usize, state: State) {
+        let status = self.step(step);
+        (status.state, status.success, status.finished_at) = (state, None, None);
+    }
+}

@@ -17,8 +17,8 @@ use crate::run::Run;
 const FEWEST_ROWS: usize = 8;
 const MOST_ROWS: usize = 8192;
 const MOST_JOINED_ROWS: usize = 65536;
-/// A window that takes longer does not leap in size, so that progress still shows.
-const QUICK: Duration = Duration::from_millis(250);
+/// A window of joined rows leaps to the size that would take this long, so that progress still shows.
+const JOINED_TIME: Duration = Duration::from_secs(1);
 
 /// The size of the next window. Where rows fail it settles at a fraction of their distance, so few run twice.
 pub struct Pace {
@@ -38,8 +38,8 @@ impl Pace {
         self.rows = match self.rows {
             rows if failed => (rows / 2).clamp(FEWEST_ROWS, MOST_ROWS),
             rows if !joined || self.any_failed => (rows + rows / 8).min(MOST_ROWS),
-            rows if took < QUICK => (rows * 8).min(MOST_JOINED_ROWS),
-            rows => rows,
+            rows => ((rows as f64 * JOINED_TIME.div_duration_f64(took)) as usize)
+                .clamp(rows.min(MOST_ROWS), MOST_JOINED_ROWS),
         };
     }
 

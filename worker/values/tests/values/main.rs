@@ -2,6 +2,7 @@
 
 mod convert;
 mod infer;
+mod offload;
 mod path;
 mod round_trip;
 

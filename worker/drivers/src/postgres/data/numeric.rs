@@ -156,3 +156,31 @@ pub fn put_small(unscaled: i128, scale: i8, out: &mut Vec<u8>) -> bool {
 fn write_header(words: [u16; 4], out: &mut Vec<u8>) {
     out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
 }
+
+#[cfg(test)]
+mod tests {
+    use phaseline_values::number::write_decimal;
+
+    use super::*;
+
+    #[test]
+    fn a_small_decimal_is_the_number_that_its_text_would_be() {
+        let (mut random, mut small) = (fastrand::Rng::with_seed(7), 0);
+        for _ in 0..20_000 {
+            let (unscaled, scale) = (random.i128(..) >> random.u32(60..128), random.i8(0..=38));
+            let (mut direct, mut text, mut by_text) = (Vec::new(), Vec::new(), Vec::new());
+            if !put_small(unscaled, scale, &mut direct) {
+                assert!(direct.is_empty());
+                continue;
+            }
+            write_decimal(arrow::datatypes::i256::from_i128(unscaled), scale, &mut text);
+            encode(&text, &mut by_text).unwrap();
+            let (length, direct) = direct.split_first_chunk().unwrap();
+            assert_eq!(u32::from_be_bytes(*length) as usize, direct.len());
+            let read = |bytes| Numeric::new(bytes).map(|it| (it.unscaled(it.scale).unwrap(), it.scale));
+            assert_eq!([read(direct), read(&by_text)], [Some((unscaled, scale as usize)); 2]);
+            small += 1;
+        }
+        assert!(small > 10_000);
+    }
+}

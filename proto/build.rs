@@ -18,9 +18,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let serde = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
         builder = builder.message_attribute(format!(".phaseline.v1.{stored}"), serde);
     }
-    for field in
-        ["dataset", "file", "notes", "row_errors", "errors_dataset", "samples", "streamed", "streaming_to", "chain"]
-    {
+    for field in ["dataset", "file", "notes", "row_errors", "errors_dataset", "samples", "chain"] {
         let skip = r#"#[serde(skip_serializing_if = "crate::is_default")]"#;
         builder = builder.field_attribute(format!(".phaseline.v1.Success.{field}"), skip);
     }

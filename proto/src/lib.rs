@@ -46,6 +46,18 @@ impl v1::State {
     }
 }
 
+impl v1::Success {
+    /// Of a step whose `rows` went straight to the next.
+    #[must_use]
+    pub fn streamed(self, rows: u64) -> Self {
+        Self { rows, chain: Some(v1::Chain { streamed: true, ..Default::default() }.into()), ..self }
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.chain.as_ref().is_some_and(|chain| chain.streamed)
+    }
+}
+
 impl v1::Error {
     pub fn new(kind: v1::ErrorKind, message: impl Into<String>) -> Self {
         Self { kind: kind.into(), message: message.into(), ..Self::default() }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::{self, Assignment, CatchUp, Success};
-use phaseline_values::Result;
+use phaseline_spec::plan::Step;
+use phaseline_values::{Failure, Result};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -60,7 +61,8 @@ impl Claimed<'_> {
         let secrets: BTreeMap<_, _> = all.flat_map(|operator| operator.secrets.clone()).collect();
         let with_secrets = |operator: &v1::Operator| v1::Operator { secrets: secrets.clone(), ..operator.clone() };
         let (ingest, last) = (with_secrets(given), &given.followers[given.followers.len() - 1]);
-        let publish = self.step_of(last)?;
+        let steps = [given, last].map(|operator| serde_json::from_slice::<Step>(&operator.step));
+        let [Ok(first), Ok(publish)] = steps else { return self.run_step(given, Links::default()).await };
         let followers = Followers {
             worker: self.worker.clone(),
             attempt: self.attempt.clone(),
@@ -69,7 +71,7 @@ impl Claimed<'_> {
             span: Span::current(),
             started: Instant::now(),
         };
-        let Some(head) = Head::new(given, &self.step_of(given)?, &publish, followers) else {
+        let Some(head) = Head::new(given, &first, &publish, followers) else {
             return self.run_step(given, Links::default()).await;
         };
         let head = Arc::new(Mutex::new(head));
@@ -88,7 +90,7 @@ impl Claimed<'_> {
         if is_lost && effect == v1::Effect::None {
             ingested = self.run_step(&ingest, Links::default()).await;
         }
-        if is_lost || !ingested.as_ref().is_ok_and(|ingested| ingested.streamed) {
+        if is_lost || !ingested.as_ref().is_ok_and(Success::is_streamed) {
             outcomes.clear();
         }
         let mut chain = v1::Chain { undone: true, ..v1::Chain::default() };
@@ -112,11 +114,12 @@ impl Followers {
     /// Moves the claim to the publish, so that an attempt that is lost from now on is settled in its database.
     pub async fn take_claim(&self) -> Result<()> {
         let streaming_to = self.operators.last().map(|publish| publish.target.clone());
-        let under_way = Success { streamed: true, streaming_to, ..Success::default() };
+        let chain = v1::Chain { streamed: true, streaming_to, ..v1::Chain::default() };
+        let under_way = Success { chain: Some(chain.into()), ..Success::default() };
         let times = std::iter::once(self.started.elapsed()).chain(std::iter::repeat(Duration::ZERO));
         for took in times.take(self.operators.len()) {
             if self.attempt.run_ahead(under_way.clone(), took).is_some() {
-                return Err(phaseline_values::Failure::internal("the claim cannot move on to the publish"));
+                return Err(Failure::internal("the claim cannot move on to the publish"));
             }
         }
         let asked = self.worker.exchange.ask(&self.attempt, Kind::CatchUp(CatchUp {}));

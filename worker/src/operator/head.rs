@@ -10,6 +10,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use phaseline_drivers::Observer;
 use phaseline_proto::v1::{self, Success};
 use phaseline_spec::ConnectionInfo;
 use phaseline_spec::plan::{Action, FileFormat, ReadFile, Step};
@@ -168,7 +169,7 @@ impl Head {
 
     /// Waits for the followers. Returns their outcomes, and whether the source must be read again.
     pub async fn conclude(&mut self, ingested: Option<&Success>) -> (Vec<Result<Success, v1::Failure>>, bool) {
-        let outcomes = match (self.following.take(), ingested.filter(|ingested| ingested.streamed)) {
+        let outcomes = match (self.following.take(), ingested.filter(|ingested| ingested.is_streamed())) {
             (Some(following), Some(ingested)) => following.complete(ingested.clone()).await,
             (Some(following), None) => {
                 following.give_up();
@@ -219,7 +220,7 @@ impl Head {
             return Err(Failure::stopped());
         };
         if self.counts_rows {
-            phaseline_drivers::Observer::add_rows(&*self.followers.attempt, batch.num_rows() as u64);
+            self.followers.attempt.add_rows(batch.num_rows() as u64);
         }
         if Typing::FromColumns.needs_whole(&self.schema) {
             let (mut inference, batch) = ((&mut *inferring).await?, batch.clone());

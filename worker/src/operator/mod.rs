@@ -48,12 +48,8 @@ impl Claimed<'_> {
         }
     }
 
-    fn step_of(&self, given: &v1::Operator) -> Result<Step, v1::Failure> {
-        serde_json::from_slice(&given.step).map_err(|error| self.too_new(&error.to_string()))
-    }
-
     async fn run_step(&self, given: &v1::Operator, links: Links) -> Result<Success, v1::Failure> {
-        let step = self.step_of(given)?;
+        let step: Step = serde_json::from_slice(&given.step).map_err(|error| self.too_new(&error.to_string()))?;
         let (attempt, assignment) = (self.attempt, self.assignment);
         attempt.enter_step(&step.name, given.secrets.values());
         attempt.say(format!("attempt {} started on {}", assignment.attempt_number, self.worker.settings.name));

@@ -114,8 +114,8 @@ impl<'a> Outputs<'a> {
 
     /// Makes the datasets durable, and adds them to the report.
     pub async fn finish(mut self, mut success: Success) -> Result<Success> {
-        self.rows.finish_links(&mut success).await?;
-        if success.streamed {
+        success = self.rows.finish_links(success).await?;
+        if success.is_streamed() {
             return Ok(success);
         }
         // Later steps would only repeat what is said of a column where it comes in.
@@ -146,24 +146,22 @@ impl Output<'_> {
     }
 
     /// A publish gets no further unless the steps before it have succeeded, and its receipt will hold their reports.
-    async fn finish_links(&mut self, success: &mut Success) -> Result<()> {
+    async fn finish_links(&mut self, mut success: Success) -> Result<Success> {
         match self.links {
             Some(Links { head: Some(head), .. }) => match head.lock().await.finish().await? {
                 Rest::Store(batches) => self.task.attempt.unless_stopped(self.store(batches)).await?,
                 Rest::Streamed { rows, remarks } => {
-                    (success.streamed, success.rows) = (true, rows);
+                    success = success.streamed(rows);
                     success.notes.extend(remarks);
                 }
             },
-            Some(Links { output: Some(outlet), .. }) => {
-                (success.streamed, success.rows) = (true, outlet.lock().await.rows)
-            }
+            Some(Links { output: Some(outlet), .. }) => success = success.streamed(outlet.lock().await.rows),
             Some(Links { input: Some(input), .. }) => {
                 success.chain = Some(v1::Chain { earlier: input.reports()?, ..v1::Chain::default() }.into());
             }
             _ => {}
         }
-        Ok(())
+        Ok(success)
     }
 
     async fn store(&mut self, batches: impl IntoIterator<Item = RecordBatch>) -> Result<()> {

@@ -9,13 +9,16 @@ use crate::machine::{Claim, Failure, Job, StepStatus, Task, Transition};
 impl Job {
     /// The step's rows went straight on, so it has no dataset.
     pub(in crate::machine) fn was_streamed(&self, step: usize) -> bool {
-        self.steps[step].success.as_ref().is_some_and(|success| success.streamed)
+        self.steps[step].success.as_ref().is_some_and(Success::is_streamed)
     }
 
     /// While `step` is at work under the claim of its chain's publish: that step.
     pub fn streams_into(&self, step: usize) -> Option<usize> {
-        self.steps[step].success.as_ref()?.streaming_to.as_ref()?;
-        self.plan.chain().map(|chain| *chain.end())
+        self.streaming_to(step).and_then(|_| self.plan.chain()).map(|chain| *chain.end())
+    }
+
+    fn streaming_to(&self, step: usize) -> Option<&String> {
+        self.steps[step].success.as_ref()?.chain.as_ref()?.streaming_to.as_ref()
     }
 
     pub fn heads_chain(&self, step: usize) -> bool {
@@ -26,7 +29,7 @@ impl Job {
 impl Transition<'_> {
     pub(super) fn follow_chain(&mut self) {
         let Some((first, last)) = self.job.plan.chain().map(|chain| chain.into_inner()) else { return };
-        match self.job.steps[first].success.as_ref().and_then(|success| success.streaming_to.clone()) {
+        match self.job.streaming_to(first).cloned() {
             Some(target) => self.follow_stream(first, last, target),
             None => self.offer_chain(first, last),
         }
@@ -84,11 +87,11 @@ impl Transition<'_> {
     }
 
     /// Gives each step its own outcome.
-    fn share_out(&mut self, first: usize, last: usize, Chain { earlier, undone, failure }: Chain) {
+    fn share_out(&mut self, first: usize, last: usize, Chain { earlier, undone, failure, .. }: Chain) {
         let mut earlier = earlier.into_iter();
         let mut next = if undone { last.min(first + earlier.len()) } else { last };
         for step in first..next {
-            self.succeed(step, earlier.next().unwrap_or(Success { streamed: true, ..Success::default() }));
+            self.succeed(step, earlier.next().unwrap_or_else(|| Success::default().streamed(0)));
         }
         if !undone {
             return;

@@ -1,5 +1,7 @@
 //! Runs one statement to its end, on a thread that may block.
 
+use std::sync::Arc;
+
 use jiff::tz::TimeZone;
 use oracle::{Error, Statement, StatementType};
 use phaseline_values::{Effect, Failure, Result};
@@ -9,16 +11,23 @@ use super::errors::{at_commit, failure};
 use super::link::Link;
 use super::read::{self, Deliver, UNREADABLE};
 use crate::driver::Executed;
-use crate::pipeline::Call;
+use crate::pipeline::Parameter;
 
 /// Rows fetched in one round trip. Each takes the room of its columns' declared sizes.
 const FETCHED: u32 = 256;
 const FETCHED_PER_CALL: u32 = 16;
 
-fn bind_row(link: &Link, statement: &mut Statement, call: &Call, zone: &TimeZone) -> Result<()> {
-    for (index, parameter) in call.template.parameters.iter().enumerate() {
-        let number = parameter.rows_before + call.row as u64 + 1;
-        let typed = bind::typed(&parameter.values, call.row, number, &parameter.field, zone)?;
+/// The values of a statement's placeholders.
+pub struct Values {
+    pub parameters: Vec<Arc<Parameter>>,
+    pub row: usize,
+    pub zone: TimeZone,
+}
+
+fn bind_row(link: &Link, statement: &mut Statement, Values { parameters, row, zone }: &Values) -> Result<()> {
+    for (index, parameter) in parameters.iter().enumerate() {
+        let number = parameter.rows_before + *row as u64 + 1;
+        let typed = bind::typed(&parameter.values, *row, number, &parameter.field, zone)?;
         let mut column = Column::bound(&typed, &parameter.field, link.unicode)?;
         // By name, since positions count differently in SQL and in PL/SQL.
         statement.bind(itoa::Buffer::new().format(index + 1), &column.value(0, number)?).map_err(failure)?;
@@ -32,12 +41,7 @@ fn unopened(error: Error) -> Failure {
 }
 
 /// Its result goes to `deliver`, or is dropped. That of a block is the last one given to DBMS_SQL.RETURN_RESULT.
-pub fn statement(
-    link: &Link,
-    text: &str,
-    values: Option<&(Call, TimeZone)>,
-    deliver: Option<Deliver<'_>>,
-) -> Result<Executed> {
+pub fn statement(link: &Link, text: &str, values: Option<&Values>, deliver: Option<Deliver<'_>>) -> Result<Executed> {
     if text.eq_ignore_ascii_case("COMMIT") {
         return link.commit().map(|()| Executed::default());
     }
@@ -45,8 +49,8 @@ pub fn statement(
     // Without its locator, an empty LOB would read as NULL.
     let statement = link.connection().statement(text).fetch_array_size(fetched).lob_locator().build();
     let mut statement = statement.map_err(failure)?;
-    if let Some((call, zone)) = values {
-        bind_row(link, &mut statement, call, zone)?;
+    if let Some(values) = values {
+        bind_row(link, &mut statement, values)?;
     }
     link.check()?;
     let result = |rows| Executed { rows, had_result: true };

@@ -7,6 +7,7 @@ use super::errors::{self, failure};
 use super::link::Link;
 use super::types::NO_SCALE;
 use crate::statement::Sql;
+use crate::tds::places::Column;
 
 const QUERIES: [&str; 2] = ["SELECT", "WITH"];
 /// The `charsetform` of NCHAR and its kin.
@@ -36,6 +37,11 @@ pub fn columns(link: &Link, sql: &Sql<'_>) -> Result<Result<Columns>> {
     };
     let list: Result<Option<String>> = answer().map_err(|error| Failure { place: None, ..failure(error) })?;
     Ok(list.map(|list| list.unwrap_or_default().split_terminator('\0').map(column).collect()))
+}
+
+pub fn placed((name, of): (String, OracleType)) -> Column {
+    use OracleType::{CLOB, Char, Long, NCLOB, NVarchar2, Varchar2};
+    Column { name, is_text: matches!(of, Varchar2(_) | NVarchar2(_) | Char(_) | CLOB | NCLOB | Long), is_filled: true }
 }
 
 /// Reads one entry of the list: type code, precision, scale, character set form, size and name.

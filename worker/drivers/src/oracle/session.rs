@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use jiff::tz::TimeZone;
 use phaseline_spec::plan::Access;
-use phaseline_spec::sql::{Bindings, Script, StatementKind};
+use phaseline_spec::sql::{Bindings, Dialect, Script, StatementKind};
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, FailureKind, Result};
 use tokio::sync::mpsc;
 
@@ -24,6 +24,7 @@ use crate::pipeline::{Answers, Call, Pipeline, Template};
 use crate::pool::lock;
 use crate::statement::Sql;
 use crate::stepwise::{Calls, one_by_one};
+use crate::tds::places::{Places, Tables};
 
 /// The first keeps PL/SQL from ending the transaction.
 const READ_ONLY: [&str; 2] = ["ALTER SESSION DISABLE COMMIT IN PROCEDURE", "SET TRANSACTION READ ONLY"];
@@ -41,6 +42,7 @@ pub struct OracleSession {
     gathers_output: bool,
     /// Of each call that has been looked at, whether it can outlast the started receipt.
     escapes: HashMap<String, bool>,
+    tables: Tables,
     health: Health,
 }
 
@@ -55,7 +57,7 @@ where
 
 impl OracleSession {
     pub fn new(link: Link) -> Self {
-        let (turn, transaction, pending, observer, gathers_output, escapes) = Default::default();
+        let (turn, transaction, pending, observer, gathers_output, escapes, tables) = Default::default();
         Self {
             link: Arc::new(link),
             turn,
@@ -64,6 +66,7 @@ impl OracleSession {
             observer,
             gathers_output,
             escapes,
+            tables,
             health: Health::Open,
         }
     }
@@ -91,12 +94,15 @@ impl OracleSession {
     async fn run(
         &mut self,
         sql: &Sql<'_>,
-        values: Option<(Call, TimeZone)>,
+        values: Option<execute::Values>,
         sink: Option<&mut dyn BatchSink>,
     ) -> Result<Executed> {
         let handling = self.transaction.admit(sql)?;
         if handling == Handling::Skip {
             return Ok(Executed::default());
+        }
+        if sql.is(&["CREATE", "ALTER", "DROP", "RENAME"]) {
+            self.tables.clear();
         }
         if is_call(sql) && !std::mem::replace(&mut self.gathers_output, true) {
             self.send(|link| link.run(GATHER_OUTPUT)).await?;
@@ -147,7 +153,14 @@ impl Drop for OracleSession {
 #[async_trait]
 impl Calls for OracleSession {
     async fn call(&mut self, call: &Call, zone: &TimeZone, sink: Option<&mut dyn BatchSink>) -> Result<Executed> {
-        self.run(&call.template.sql(), Some((call.clone(), zone.clone())), sink).await
+        let places = Places::of(&call.template, Dialect::Oracle);
+        while let Some(table) = places.unknown(&self.tables) {
+            let columns = self.parsed(format!("SELECT * FROM {table}")).await?.unwrap_or_default();
+            self.tables.insert(table.to_owned(), columns.into_iter().map(parse::placed).collect());
+        }
+        let parameters = places.parameters(&call.template, &self.tables);
+        self.run(&call.template.sql(), Some(execute::Values { parameters, row: call.row, zone: zone.clone() }), sink)
+            .await
     }
 }
 

@@ -77,9 +77,9 @@ pub fn calls(sql: &Sql<'_>) -> bool {
     sql.writes() && !defines_alone(sql.text) && (sql.mentions("exec") || is_bare_call(sql.text))
 }
 
-/// After it, a procedure's name may mean other code.
+/// After it, a name may mean another procedure or table.
 pub fn may_redefine(sql: &Sql<'_>) -> bool {
-    words(sql.text).any(|word| is_any(word, ["create", "alter", "use", "sp_rename"]))
+    words(sql.text).any(|word| is_any(word, ["create", "alter", "drop", "use", "sp_rename"]))
 }
 
 /// Those in strings and comments too.
@@ -89,8 +89,9 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// It makes one change, and nothing else in it matters after an error.
 pub fn is_one_change(sql: &Sql<'_>) -> bool {
-    let acts =
-        |word: &&str| is_any(word, STATEMENTS.split(' ')) && !is_any(word, ["if", "select", "set", "with", "end"]);
+    let acts = |word: &&str| {
+        is_any(word, STATEMENTS.split(' ')) && !is_any(word, ["if", "select", "set", "with", "end", "throw"])
+    };
     let mut acting = words(sql.text).filter(acts);
     !calls(sql) && acting.next().is_some_and(|word| is_any(word, CHANGES)) && acting.next().is_none()
 }

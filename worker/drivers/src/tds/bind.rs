@@ -14,7 +14,7 @@ use super::types::{MOST_BYTES, MOST_SECOND_DIGITS, VENDOR, column_type};
 use crate::pipeline::Parameter;
 
 /// As the compiler writes a `?column?`, before its number.
-const PLACEHOLDER: &str = "@phaseline_";
+pub const PLACEHOLDER: &str = "@phaseline_";
 
 /// A call of `sp_executesql`, itself with parameters, so that no name of tiberius's can clash with the script's.
 pub struct Bound {

@@ -6,6 +6,7 @@ use tiberius::ColumnData;
 
 use super::facts::bracketed;
 use super::link::{Link, Request};
+use super::places::{self, Column};
 use super::read::TextRows;
 use super::{batch, bind};
 use crate::driver::has_code;
@@ -55,4 +56,27 @@ pub async fn result_columns(link: &mut Link, template: &Template) -> Result<Opti
     });
     let (empty, mut result) = (format!("SELECT TOP 0 {}", columns.collect::<Vec<_>>().join(",")), TextRows::default());
     link.run(Request::Batch(&empty), Some(&mut result)).await.map(|_| result.columns)
+}
+
+/// Of a table as a statement names it. The catalog shows them to a login with any right to it.
+pub async fn table_columns(link: &mut Link, written: &str) -> Result<Vec<Column>> {
+    let (database, name) = match &places::parts(written)[..] {
+        [own] if own.starts_with('#') => ("tempdb".into(), format!("tempdb..{written}")),
+        [database, _, _] => (database.clone(), written.into()),
+        _ => (String::new(), written.into()),
+    };
+    // Asked first, since the catalog of a missing database would be an error.
+    let id =
+        link.rows(Request::Batch(&format!("SELECT OBJECT_ID({})", batch::literal(&name)))).await?.concat().concat();
+    if id.is_empty() {
+        return Ok(Vec::new());
+    }
+    let catalog = if database.is_empty() { database } else { bracketed(&database) + "." };
+    let query = format!(
+        "SELECT name, collation_name, CAST(is_identity AS int) + CAST(is_computed AS int) FROM {catalog}sys.columns \
+         WHERE object_id = {id} ORDER BY column_id"
+    );
+    let column =
+        |row: Vec<String>| Column { name: row[0].clone(), is_text: !row[1].is_empty(), is_filled: row[2] == "0" };
+    Ok(link.rows(Request::Batch(&query)).await?.into_iter().map(column).collect())
 }

@@ -11,6 +11,7 @@ mod holders;
 mod link;
 mod listener;
 mod load;
+pub mod places;
 mod procedures;
 mod read;
 mod session;

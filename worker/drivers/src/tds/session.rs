@@ -6,17 +6,18 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
 use phaseline_spec::plan::Access;
-use phaseline_spec::sql::StatementKind;
+use phaseline_spec::sql::{Dialect, StatementKind};
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Effect, Failure, FailureKind, Result, View};
 
 use super::bind::Bound;
 use super::facts::BEGIN;
 use super::link::{Link, Request};
 use super::listener::Answer;
+use super::places::{Places, Tables};
 use super::procedures::Procedures;
 use super::{batch, check, holders, load, types};
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, has_code};
-use crate::pipeline::{Answers, Call, Pipeline, Template};
+use crate::pipeline::{Answers, Call, Parameter, Pipeline, Template};
 use crate::statement::Sql;
 use crate::stepwise::{self, Calls};
 
@@ -40,6 +41,7 @@ pub struct TdsSession {
     mark: Option<Mark>,
     state: State,
     procedures: Procedures,
+    tables: Tables,
     /// By the last batch.
     changed: u64,
 }
@@ -61,8 +63,8 @@ struct State {
 
 impl TdsSession {
     pub fn new(link: Link) -> Self {
-        let (access, mark, state, procedures) = Default::default();
-        Self { link, access, zone: TimeZone::UTC, mark, state, procedures, changed: 0 }
+        let (access, mark, state, procedures, tables) = Default::default();
+        Self { link, access, zone: TimeZone::UTC, mark, state, procedures, tables, changed: 0 }
     }
 
     /// Sends what must come before a statement. `opens` unless that has to stay ahead of the transaction.
@@ -169,16 +171,21 @@ impl TdsSession {
         // An error that is caught and thrown again can cost the transaction, which a savepoint would have spared.
         let needs_no_try = self.state.is_guarded && !self.state.holds_back && batch::is_one_change(sql);
         let text = if needs_no_try { sql.text.to_owned() } else { batch::stopping_at_errors(sql) };
-        let bound = bound.map(|(call, zone)| Bound::new(text.clone(), &call.template.parameters, call.row, zone));
-        let bound = bound.transpose()?;
-        let request = bound.as_ref().map_or(Request::Batch(&text), |it| Request::Scoped(&it.call, &it.values));
         self.prepare(sql.kind != StatementKind::SetTransaction).await?;
+        let bound = match bound {
+            Some((call, zone)) => {
+                Some(Bound::new(text.clone(), &self.parameters(&call.template).await?, call.row, zone)?)
+            }
+            None => None,
+        };
+        let request = bound.as_ref().map_or(Request::Batch(&text), |it| Request::Scoped(&it.call, &it.values));
         if needs_witness {
             self.link.own(TAKE_WITNESS).await?;
         }
         self.state.hides_counts |= sql.mentions("nocount");
-        if self.procedures.knows_any() && batch::may_redefine(sql) {
+        if (self.procedures.knows_any() || !self.tables.is_empty()) && batch::may_redefine(sql) {
             self.procedures.forget();
+            self.tables.clear();
         }
         let was_in_transaction = self.state.has_transaction;
         let outcome = self.link.run(request, sink).await;
@@ -199,6 +206,16 @@ impl TdsSession {
         let changed = answer.changed + returned.filter(|_| batch::outputs_changes(sql)).unwrap_or(0);
         self.changed = if sql.writes() { changed } else { 0 };
         Ok(Executed { rows: returned.unwrap_or(self.changed), had_result: returned.is_some() })
+    }
+
+    async fn parameters(&mut self, template: &Template) -> Result<Vec<Arc<Parameter>>> {
+        let places = Places::of(template, Dialect::SqlServer);
+        while let Some(table) = places.unknown(&self.tables) {
+            let columns = check::table_columns(&mut self.link, table).await;
+            let columns = self.concluded(columns).await?;
+            self.tables.insert(table.to_owned(), columns);
+        }
+        Ok(places.parameters(template, &self.tables))
     }
 
     /// Refuses a call that is seen to commit. True if it cannot all be seen, so that its transaction needs a witness.

@@ -12,6 +12,11 @@ const ROW_ERRORS: [&str; 13] =
 /// The longest clustered key, less some for columns of other types.
 const KEY_BYTES: usize = 880;
 
+/// Tells apart case and accents. No collation tells apart trailing blanks.
+const EXACT_COLLATION: &str = "COLLATE Latin1_General_100_BIN2";
+/// Phaseline's own error, for a key that would change the row of one with other trailing blanks.
+const PADDED_KEY: &str = "59417";
+
 const TSQL: Publishing = Publishing {
     count: "COUNT_BIG(*)",
     defined_meanwhile: &["2714", "2705"],
@@ -19,14 +24,15 @@ const TSQL: Publishing = Publishing {
     roomy_type,
     update: |merge @ Merge { table, stage, rows, .. }| {
         let (assignments, same_key) = (merge.assignments("", "s"), merge.same_key("t", "s"));
-        format!("UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {same_key} WHERE {rows}")
+        let refusal = refuse_padded(merge);
+        format!("{refusal} UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {same_key} WHERE {rows}")
     },
     insert,
     ..USUAL
 };
 
 pub static SQL_SERVER: Publishing = Publishing {
-    refuses_row: |code| ROW_ERRORS.contains(&code),
+    refuses_row: |code| code == PADDED_KEY || ROW_ERRORS.contains(&code),
     locks_answer: true,
     lock_name: Some(|table| locking(table, "")),
     // With row locks alone, a reader could be halfway through the old rows as the new ones commit.
@@ -78,6 +84,22 @@ fn dependents(table: &Table, is_slice: bool) -> String {
     )
 }
 
+fn refuse_padded(merge: &Merge<'_>) -> String {
+    let trimmed = |owner, name| format!("DATALENGTH(RTRIM(CAST({owner}.{name} AS nvarchar(max))))");
+    let differs = |name| {
+        format!("DATALENGTH(t.{name}) <> DATALENGTH(s.{name}) AND {} = {}", trimmed("t", name), trimmed("s", name))
+    };
+    let differs = merge.key.iter().map(differs).collect::<Vec<_>>().join(" OR ");
+    // THROW takes `%` for a format.
+    let why = format!(
+        "the key {} differs only in trailing blanks from one in the table, and the database cannot tell them apart; \
+         trim it in a transform",
+        merge.key.join(", ").replace('%', "%%")
+    );
+    let (joined, rows, why) = (merge.joined(), merge.rows, literal(&why));
+    format!("IF EXISTS (SELECT 1 FROM {joined} WHERE {rows} AND ({differs})) THROW {PADDED_KEY}, N{why}, 1;")
+}
+
 fn insert(table: &Table, columns: &Schema, names: &str, query: &str) -> String {
     let given: Vec<_> = columns.fields().iter().map(|field| format!("N{}", literal(field.name()))).collect();
     let (id, given, table) = (object_id(table), given.join(", "), &table.quoted);
@@ -97,9 +119,10 @@ fn roomy_type(field: &Field) -> Option<String> {
 
 fn key_type(sql_type: &str, columns: usize) -> String {
     let lower = sql_type.to_ascii_lowercase();
-    match lower.split_once("(max)") {
+    let sized = match lower.split_once("(max)") {
         Some(("nvarchar", rest)) => format!("nvarchar({}){rest}", KEY_BYTES / 2 / columns),
         Some((name, rest)) => format!("{name}({}){rest}", KEY_BYTES / columns),
         None => sql_type.to_owned(),
-    }
+    };
+    if lower.contains("char(") { format!("{sized} {EXACT_COLLATION}") } else { sized }
 }

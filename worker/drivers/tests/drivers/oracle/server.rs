@@ -46,11 +46,8 @@ macro_rules! shared_test {
     (differing_results_are_unified) => {};
     (failed_rows_go_where_the_step_says) => {};
     (serves_every_row) => {};
-    // These have a definition in a transaction, where it would commit.
-    (settling_races_a_commit) => {};
-    (survives_the_table_being_dropped) => {};
+    // It expects a definition to roll back.
     (each_script_stands_or_falls_whole) => {};
-    (a_committed_attempt_settles_with_its_report) => {};
     // These count on a script's BEGIN, or on autocommit beside a script's COMMIT.
     (autocommit_tells_what_was_committed) => {};
     (a_script_may_commit_by_itself) => {};
@@ -60,8 +57,7 @@ macro_rules! shared_test {
     (creates_a_missing_table) => {};
     // Oracle has no empty text, and no time of day.
     (any_value_comes_back_unchanged) => {};
-    // A bound value has its column's type, wherever it stands.
-    (text_keeps_its_spelling) => {};
+    // Oracle converts nothing among the arguments of `coalesce`, and a bound boolean is a number.
     (a_value_suits_its_place) => {};
     ($test:ident) => {
         #[tokio::test]

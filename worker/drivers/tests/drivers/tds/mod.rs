@@ -1,6 +1,7 @@
 //! T-SQL batches, values, stopping and receipts, on the server in PHASELINE_TEST_SQLSERVER_URL.
 
 mod synapse;
+pub mod values;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -57,10 +58,13 @@ macro_rules! shared_test {
     // On Babelfish a missing table takes the transaction with it.
     (each_script_stands_or_falls_whole) => {};
     (text_from_a_row_is_a_name_unless_it_is_raw) => {};
-    // A parameter has its column's type, wherever it stands.
-    (text_keeps_its_spelling) => {};
-    // No collation tells `a` from `a` and a blank.
-    (a_new_text_key_tells_all_texts_apart) => {};
+    // No collation tells `a` from `a` and a blank, so there such a key is a row error.
+    (a_new_text_key_tells_all_texts_apart) => {
+        #[tokio::test]
+        async fn sqlserver() {
+            $crate::tds::in_new_database($crate::tds::values::new_text_keys_stay_apart).await;
+        }
+    };
     ($test:ident) => {
         #[tokio::test]
         async fn sqlserver() {
@@ -241,23 +245,28 @@ async fn values_are_read_and_loaded_exactly(db: &Db) {
         ("nvarchar(3000)", "N'😀 '", "😀 "),
         ("nvarchar(max)", &format!("N'{long}'"), &long),
     ];
-    for (number, (declared, literal, shown)) in cases.into_iter().enumerate() {
+    // Each step costs a login, so the types share a table. The last value would keep the others from a bulk copy.
+    for (number, cases) in cases.chunks(cases.len() - 1).enumerate() {
         let [source, existing, created] = ["s", "e", "c"].map(|name| format!("{name}{number}"));
+        let columns: String = cases.iter().zip(0..).map(|((declared, ..), at)| format!(", v{at} {declared}")).collect();
+        let literals: String = cases.iter().map(|(_, literal, _)| format!(", {literal}")).collect();
         db.sql(&format!(
-            "CREATE TABLE {source} (id int, v {declared}) CREATE TABLE {existing} (id int, v {declared})\nGO
-             INSERT {source} VALUES (1, {literal}) INSERT {source} VALUES (2, NULL)"
+            "CREATE TABLE {source} (id int{columns}) CREATE TABLE {existing} (id int{columns})\nGO
+             INSERT {source} VALUES (1{literals}) INSERT {source} (id) VALUES (2)"
         ))
         .await;
-        let read = async |table| db.result(Read, &format!("SELECT * FROM {table} ORDER BY id")).await.expect(declared);
-        let mut rows = read(&source).await;
-        assert_eq!(rows.text(), format!("1|{shown},2|NULL"), "{declared}");
+        let read = async |table| db.result(Read, &format!("SELECT * FROM {table} ORDER BY id")).await.unwrap();
+        let shown: String = cases.iter().map(|(.., shown)| format!("|{shown}")).collect();
+        let (mut rows, both) =
+            (read(&source).await, [format!("1{shown}"), format!("2{}", "|NULL".repeat(cases.len()))]);
+        assert_eq!(rows.text(), both.join(","));
         // A few rows are inserted, and more are copied in bulk.
         let many = concat_batches(rows.batches[0].schema_ref(), [&rows.batches[0]; 16]).unwrap();
         rows.batches.push(many);
-        let expected = [format!("1|{shown}"), "2|NULL".into()].map(|row| vec![row; 17].join(",")).join(",");
+        let expected = both.map(|row| vec![row; 17].join(",")).join(",");
         for table in [&existing, &created] {
-            db.publish(&target(table, Append), &rows).await.expect(declared);
-            assert_eq!(read(table).await.text(), expected, "{declared} in {table}");
+            db.publish(&target(table, Append), &rows).await.unwrap();
+            assert_eq!(read(table).await.text(), expected, "in {table}");
         }
     }
     let failure = db.result(Read, "SELECT CAST('922337203685477.5807' AS money) AS m").await.err().unwrap();

@@ -6,6 +6,7 @@ mod inspect;
 mod mysql;
 mod oracle;
 mod pipeline;
+mod places;
 mod pool;
 mod postgres;
 mod receipts;

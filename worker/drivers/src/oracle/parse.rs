@@ -6,8 +6,8 @@ use phaseline_values::{Failure, Result};
 use super::errors::{self, failure};
 use super::link::Link;
 use super::types::NO_SCALE;
+use crate::places::Column;
 use crate::statement::Sql;
-use crate::tds::places::Column;
 
 const QUERIES: [&str; 2] = ["SELECT", "WITH"];
 /// The `charsetform` of NCHAR and its kin.

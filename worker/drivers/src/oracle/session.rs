@@ -21,10 +21,10 @@ use super::{execute, load, parse, read, routines, types};
 use crate::Observer;
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table};
 use crate::pipeline::{Answers, Call, Pipeline, Template};
+use crate::places::{Places, Tables};
 use crate::pool::lock;
 use crate::statement::Sql;
 use crate::stepwise::{Calls, one_by_one};
-use crate::tds::places::{Places, Tables};
 
 /// The first keeps PL/SQL from ending the transaction.
 const READ_ONLY: [&str; 2] = ["ALTER SESSION DISABLE COMMIT IN PROCEDURE", "SET TRANSACTION READ ONLY"];

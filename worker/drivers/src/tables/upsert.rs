@@ -109,9 +109,12 @@ impl<'a> Upsert<'a> {
             staged =
                 format!("(SELECT 0 AS {ROW}, {key} FROM {table} WHERE 0 UNION ALL SELECT {ROW}, {key} FROM {staged})");
         }
+        // Keys that only the database takes for equal must not give way to each other unseen.
+        let blanks = self.publishing.trailing_blanks.filter(|_| self.keeps_last);
+        let apart: String = self.key_names().filter_map(|name| Some(format!(", {}", blanks?(name)))).collect();
         format!(
             "INSERT INTO {} ({ROW}, {KEPT}, {key}) SELECT {ROW}, {KEPT}, {key} FROM \
-             (SELECT {ROW}, {}({ROW}) OVER (PARTITION BY {key}) AS {KEPT}, {key} FROM {staged} s) r \
+             (SELECT {ROW}, {}({ROW}) OVER (PARTITION BY {key}{apart}) AS {KEPT}, {key} FROM {staged} s) r \
              WHERE {ROW} <> {KEPT}",
             self.repeats.quoted,
             if self.keeps_last { "MAX" } else { "MIN" }
@@ -144,7 +147,8 @@ impl<'a> Upsert<'a> {
         let insert = (self.publishing.delete_matched.map(|_| &self.stage), insert);
         let scans = address.is_some_and(<[_]>::is_empty);
         let update = (!merge.others.is_empty()).then(|| (scans.then_some(updating), (self.publishing.update)(&merge)));
-        update.into_iter().chain(delete).chain([insert]).collect()
+        let check = self.publishing.check_matched.map(|check| (None, check(&merge)));
+        check.into_iter().chain(update).chain(delete).chain([insert]).collect()
     }
 }
 

@@ -89,11 +89,12 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// It makes one change, and nothing else in it matters after an error.
 pub fn is_one_change(sql: &Sql<'_>) -> bool {
-    let acts = |word: &&str| {
-        is_any(word, STATEMENTS.split(' ')) && !is_any(word, ["if", "select", "set", "with", "end", "throw"])
-    };
+    let acts =
+        |word: &&str| is_any(word, STATEMENTS.split(' ')) && !is_any(word, ["if", "select", "set", "with", "end"]);
     let mut acting = words(sql.text).filter(acts);
-    !calls(sql) && acting.next().is_some_and(|word| is_any(word, CHANGES)) && acting.next().is_none()
+    !calls(sql)
+        && acting.next().is_some_and(|word| is_any(word, CHANGES) || is_any(word, ["throw"]))
+        && acting.next().is_none()
 }
 
 /// It may begin or end a transaction.

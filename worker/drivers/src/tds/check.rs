@@ -6,11 +6,11 @@ use tiberius::ColumnData;
 
 use super::facts::bracketed;
 use super::link::{Link, Request};
-use super::places::{self, Column};
 use super::read::TextRows;
 use super::{batch, bind};
 use crate::driver::has_code;
 use crate::pipeline::Template;
+use crate::places::{self, Column};
 
 /// Even the parser looks up a database or a type, which an earlier batch may yet make.
 const MISSING: [&str; 5] = ["207", "208", "243", "911", "2715"];

@@ -1,7 +1,7 @@
 //! SQL Server and Synapse, through tiberius.
 
 mod batch;
-mod bind;
+pub mod bind;
 mod check;
 mod connect;
 mod encode;
@@ -11,7 +11,6 @@ mod holders;
 mod link;
 mod listener;
 mod load;
-pub mod places;
 mod procedures;
 mod read;
 mod session;

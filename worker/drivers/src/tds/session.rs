@@ -13,11 +13,11 @@ use super::bind::Bound;
 use super::facts::BEGIN;
 use super::link::{Link, Request};
 use super::listener::Answer;
-use super::places::{Places, Tables};
 use super::procedures::Procedures;
 use super::{batch, check, holders, load, types};
 use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, has_code};
 use crate::pipeline::{Answers, Call, Parameter, Pipeline, Template};
+use crate::places::{Places, Tables};
 use crate::statement::Sql;
 use crate::stepwise::{self, Calls};
 

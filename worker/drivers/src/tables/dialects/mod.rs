@@ -71,6 +71,10 @@ pub struct Publishing {
     pub index_rows: About,
     /// Finds the names of the columns by which a row is reached without a scan.
     pub row_address: About,
+    /// Where keys that differ only in trailing blanks are equal: measures those of a value.
+    pub trailing_blanks: Option<fn(&str) -> String>,
+    /// Fails if a staged row would be taken for a row with another key.
+    pub check_matched: Option<fn(&Merge<'_>) -> String>,
     pub update: fn(&Merge<'_>) -> String,
     /// Deletes the stage's rows whose key the table has, where an outer join could not find the others quickly.
     pub delete_matched: Option<fn(&Merge<'_>) -> String>,
@@ -159,6 +163,8 @@ const USUAL: Publishing = Publishing {
     unindexed_columns: None,
     index_rows: None,
     row_address: None,
+    trailing_blanks: None,
+    check_matched: None,
     delete_matched: None,
     update: |merge @ Merge { table, stage, rows, .. }| {
         let (assignments, same_key) = (merge.assignments("", "s"), merge.same_key("t", "s"));

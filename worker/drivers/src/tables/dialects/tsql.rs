@@ -24,9 +24,10 @@ const TSQL: Publishing = Publishing {
     roomy_type,
     update: |merge @ Merge { table, stage, rows, .. }| {
         let (assignments, same_key) = (merge.assignments("", "s"), merge.same_key("t", "s"));
-        let refusal = refuse_padded(merge);
-        format!("{refusal} UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {same_key} WHERE {rows}")
+        format!("UPDATE t SET {assignments} FROM {table} AS t JOIN {stage} AS s ON {same_key} WHERE {rows}")
     },
+    trailing_blanks: Some(trailing_blanks),
+    check_matched: Some(refuse_padded),
     insert,
     ..USUAL
 };
@@ -84,11 +85,14 @@ fn dependents(table: &Table, is_slice: bool) -> String {
     )
 }
 
+fn trailing_blanks(value: &str) -> String {
+    let text = format!("CAST({value} AS nvarchar(max))");
+    format!("DATALENGTH({text}) - DATALENGTH(RTRIM({text}))")
+}
+
 fn refuse_padded(merge: &Merge<'_>) -> String {
-    let trimmed = |owner, name| format!("DATALENGTH(RTRIM(CAST({owner}.{name} AS nvarchar(max))))");
-    let differs = |name| {
-        format!("DATALENGTH(t.{name}) <> DATALENGTH(s.{name}) AND {} = {}", trimmed("t", name), trimmed("s", name))
-    };
+    let blanks = |owner, name| trailing_blanks(&format!("{owner}.{name}"));
+    let differs = |name| format!("{} <> {}", blanks("t", name), blanks("s", name));
     let differs = merge.key.iter().map(differs).collect::<Vec<_>>().join(" OR ");
     // THROW takes `%` for a format.
     let why = format!(

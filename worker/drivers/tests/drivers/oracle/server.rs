@@ -39,13 +39,6 @@ pub async fn as_new_user(test: impl AsyncFnOnce(&Db)) {
 
 /// Registers a test of the shared suite, unless it is named here.
 macro_rules! shared_test {
-    // These expect the columns of a result in lower case.
-    (results_join_their_rows_in_order) => {};
-    (counts_changes) => {};
-    (zero_rows_run_nothing_yet_have_columns) => {};
-    (differing_results_are_unified) => {};
-    (failed_rows_go_where_the_step_says) => {};
-    (serves_every_row) => {};
     // It expects a definition to roll back.
     (each_script_stands_or_falls_whole) => {};
     // These count on a script's BEGIN, or on autocommit beside a script's COMMIT.

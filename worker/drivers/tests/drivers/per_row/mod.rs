@@ -13,6 +13,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use phaseline_drivers::{Commit, ConnectionUrls, RowStep, ScriptSource};
 use phaseline_spec::plan::{self, Access, OnRowError, PerRow, RowConnection, RowWork};
@@ -45,6 +46,13 @@ pub struct Ran {
 
 fn origin(file: &str) -> Origin {
     Origin { file: file.into(), line: 1, line_for_line: true }
+}
+
+/// Oracle gives the names that SQL leaves unquoted in capitals.
+fn in_lower_case(schema: &Schema) -> SchemaRef {
+    let folded = |name: &String| if *name == name.to_uppercase() { name.to_lowercase() } else { name.clone() };
+    let fields = schema.fields().iter().map(|field| Field::clone(field).with_name(folded(field.name())));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 pub fn with_scope<T>(read: impl FnOnce(Scope<'_>) -> T) -> T {
@@ -121,6 +129,9 @@ impl Step {
             let mut work = db.open(self.plan.access, &self.attempt).await?;
             ran.changed = work.for_each_row(step).await?;
             ran.commit = Some(work.commit("report").await?);
+        }
+        if db.dialect == Dialect::Oracle {
+            ran.output.schema = ran.output.schema.as_deref().map(in_lower_case);
         }
         Ok(ran)
     }

@@ -19,6 +19,11 @@ pub async fn new_text_keys_stay_apart(db: &Db) {
     {
         assert_says(db.publish(&upsert, &csv("k,v", &lines)).await.unwrap_err(), &["row 2", says]);
     }
+    let last = WriteTable { keeps_last: true, ..upsert.clone() };
+    for (header, lines) in [("k,v", ["c,8", "c ,9"]), ("k,v", ["a,8", "a ,9"]), ("k", ["A", "a "])] {
+        assert_says(db.publish(&last, &csv(header, &lines)).await.unwrap_err(), &["row 2"]);
+    }
+    db.publish(&last, &csv("k,v", &["a,0", "a,1"])).await.unwrap();
     assert_eq!(db.sql(rows).await, "a|1,á|3,A|5,Á|6,b |7");
 
     let (mut work, mut routed) = (db.open(Transaction, &Try::new()).await.unwrap(), Collected::default());

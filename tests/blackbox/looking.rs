@@ -9,6 +9,7 @@ on_both_sites!(
     validate_lists_each_step_and_runs_none,
     validate_places_each_fault,
     preview_shows_reads_and_leaves_out_writes,
+    preview_shows_values_as_they_are_read,
     neither_advances_a_sequence_nor_makes_a_file,
 );
 
@@ -125,6 +126,15 @@ fn preview_shows_reads_and_leaves_out_writes(site: &mut Site) {
         assert_untouched(site, db);
     });
     assert_listed(site, "restock (preview)");
+}
+
+fn preview_shows_values_as_they_are_read(site: &mut Site) {
+    site.folder.write("sales.csv", "n;price;day\n1.085;7,25;03/04/2027\n");
+    let job = "ingest: [{name: sales, file: sales.csv}]\ntransform: [{name: next, sql: 'SELECT ${sales.n} + 1 AS n'}]";
+    let report = site.look("preview", job, &["--json"]).exits(0).report();
+    assert_eq!(report.step("sales")["samples"][0]["rows"], json!([["1085", "7.25", "03/04/2027"]]));
+    assert!(report.step("sales")["notes"].to_string().contains("reads two ways"));
+    assert_eq!(report.step("next")["samples"][0]["rows"], json!([["1086"]]));
 }
 
 fn neither_advances_a_sequence_nor_makes_a_file(site: &mut Site) {

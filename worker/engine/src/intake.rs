@@ -77,10 +77,11 @@ impl<'a, 'e> Intake<'a, 'e> {
             notations.retain(|name, _| !(self.errors.keeps() && name.eq_ignore_ascii_case(ERROR_COLUMN)));
             stretches.push(Stretch { rows, notations });
         }
+        let remarks = survey.remarks(work.undeclared(), &stretches);
         if stretches.iter().any(|stretch| !stretch.notations.is_empty()) {
             self.sink.set_notations(stretches);
         }
-        Ok(work.undeclared().filter_map(|index| survey.remark(index)).collect())
+        Ok(remarks)
     }
 
     pub(crate) async fn open(&mut self, input: SchemaRef) -> Result<()> {
@@ -105,6 +106,11 @@ impl<'a, 'e> Intake<'a, 'e> {
         work.passed.push(0);
         work.survey.iter_mut().for_each(|survey| survey.begin(origin.clone()));
         Ok(())
+    }
+
+    /// Follows the rows of a sheet, and names its columns of only text cells.
+    pub(crate) fn note_text_cells(&mut self, names: &[String]) {
+        self.work.iter_mut().flat_map(|work| &mut work.survey).for_each(|survey| survey.note_text_cells(names));
     }
 
     /// Comes before [`take`](Self::take). Returns the rows, and whether they need [`foresee`](Self::foresee) first.
@@ -141,7 +147,7 @@ impl<'a, 'e> Intake<'a, 'e> {
 impl BatchSink for Intake<'_, '_> {
     async fn start(&mut self, schema: SchemaRef) -> Result<()> {
         self.open(schema).await?;
-        self.begin(Origin { place: "row".into(), delimiter: None })
+        self.begin(Origin { place: "row".into(), ..Origin::default() })
     }
 
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {

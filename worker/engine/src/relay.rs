@@ -10,6 +10,8 @@ pub(crate) enum Piece {
     Rows(RecordBatch),
     /// Rows of a file that people read by line.
     Lines(Lines),
+    /// Ends a sheet, and names its columns of only text cells.
+    TextCells(Vec<String>),
 }
 
 pub(crate) struct Lines {
@@ -68,7 +70,9 @@ impl RowReceiver {
             match piece {
                 Piece::Columns(schema) => sink.start(schema).await?,
                 Piece::Rows(batch) => sink.write(batch).await?,
-                Piece::Lines(_) => return Err(Failure::internal("a file's lines were sent as a query's rows")),
+                Piece::Lines(_) | Piece::TextCells(_) => {
+                    return Err(Failure::internal("a file's lines were sent as a query's rows"));
+                }
             }
         }
         Ok(())

@@ -181,7 +181,7 @@ impl Head {
     }
 
     fn heeds(&self, notation: &Notation) -> bool {
-        !self.keeps_text || notation.decides_type()
+        notation.decides_type() || !self.keeps_text && notation.changes_values()
     }
 
     /// False if the first rows already show that only all of them can tell what they mean.

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::TryStreamExt;
+use jiff::tz::TimeZone;
 use object_store::path::Path;
 use phaseline_proto::v1;
 use phaseline_spec::plan::{Action, Step};
 use phaseline_spec::sql::{StepValue, Value};
+use phaseline_values::convert::batch_to_schema;
+use phaseline_values::notation::{InDoubt, standardised};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSource, Failure, Result, View, column};
 
@@ -52,10 +55,10 @@ impl Claimed<'_> {
     }
 }
 
-/// A dataset of one row, in both its views.
+/// A dataset of one row.
 struct OnlyRow {
-    typed: RecordBatch,
-    spelled: RecordBatch,
+    written: RecordBatch,
+    typed: SchemaRef,
 }
 
 impl OnlyRow {
@@ -66,24 +69,26 @@ impl OnlyRow {
                 "{dataset} has {rows} rows, and must have one; use an aggregate such as max()"
             )));
         }
-        let read = async |view| {
-            let batches: Vec<RecordBatch> = source.read(view).try_collect().await?;
-            batches
-                .into_iter()
-                .find(|batch| batch.num_rows() > 0)
-                .ok_or_else(|| Failure::internal("the row is missing"))
-        };
-        Ok(Self { typed: read(View::Typed).await?, spelled: read(View::Spelled).await? })
+        let batches: Vec<RecordBatch> = source.read(View::Written).try_collect().await?;
+        let written = batches.into_iter().find(|batch| batch.num_rows() > 0);
+        let written = written.ok_or_else(|| Failure::internal("the row is missing"))?;
+        Ok(Self { written, typed: source.schema(View::Typed) })
     }
 
     /// Numbers and booleans keep their type. Anything else is the text that its source gave, and so reads back.
     fn value(&self, StepValue { dataset, column: name }: &StepValue) -> Result<Value> {
-        let names = self.typed.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let names = self.typed.fields().iter().map(|field| field.name().as_str());
         let position = column::find(name, names).map_err(Failure::data)?;
-        let kind = self.typed.column(position).data_type();
-        let row = if kind.is_numeric() || *kind == DataType::Boolean { &self.typed } else { &self.spelled };
+        let field = self.typed.field(position);
+        let kind = field.data_type();
+        // Only this column needs a meaning.
+        let written = self.written.project(&[position]).map_err(|error| Failure::internal(error.to_string()))?;
+        let mut row = standardised(&written, InDoubt::Fail)?;
+        if kind.is_numeric() || *kind == DataType::Boolean {
+            row = batch_to_schema(&row, &Arc::new(Schema::new(vec![field.clone()])), &TimeZone::UTC, 0)?;
+        }
         let mut text = Vec::new();
-        if !Texts::new(row.column(position))?.write(0, &mut text)? {
+        if !Texts::new(row.column(0))?.write(0, &mut text)? {
             return Err(Failure::data(format!("the value is NULL; give it a default in {dataset}, with coalesce()")));
         }
         let text = String::from_utf8_lossy(&text).into_owned();

@@ -2,15 +2,16 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use futures::TryStreamExt;
 use object_store::path::Path;
 use phaseline_drivers::Observer;
 use phaseline_engine::DatasetWriter;
 use phaseline_proto::v1::{self, Purpose, SampleRow, SampleValue, Success};
 use phaseline_spec::plan::{self, OnRowError, Phase, Step};
-use phaseline_values::notation::Stretch;
+use phaseline_values::notation::{InDoubt, Notation, Stretch, standardised};
 use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::text::Texts;
-use phaseline_values::{BatchSink, Result, View, column};
+use phaseline_values::{BatchSink, BatchSource, Result, View, column};
 
 use super::Operator;
 use super::chain::Links;
@@ -31,6 +32,24 @@ pub struct Sample {
 impl Sample {
     pub fn new(room: usize) -> Self {
         Self { shown: v1::Sample::default(), rows: 0, room }
+    }
+
+    /// Shows the values in the standard notation, if they came in another, and says which columns read two ways.
+    async fn show_as_read(&mut self, source: &dyn BatchSource, notes: &mut Vec<String>) -> Result<()> {
+        let written = source.schema(View::Written);
+        let notations: Vec<_> = written.fields().iter().filter_map(|field| Notation::of(field)).collect();
+        if notations.is_empty() {
+            return Ok(());
+        }
+        notes.extend(notations.iter().filter_map(|notation| Some(notation.check().err()?.message)));
+        self.shown.rows.clear();
+        let mut batches = source.read(View::Written);
+        while self.shown.rows.len() < self.room
+            && let Some(batch) = batches.try_next().await?
+        {
+            self.take(&standardised(&batch, InDoubt::Leave)?)?;
+        }
+        Ok(())
     }
 
     fn take(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -176,11 +195,13 @@ impl Output<'_> {
     }
 
     /// Its path and its number of rows, if it was started.
-    async fn finish(self, name: &str, success: &mut Success) -> Result<Option<(String, u64)>> {
+    async fn finish(mut self, name: &str, success: &mut Success) -> Result<Option<(String, u64)>> {
         let Some(rows) = self.task.attempt.unless_stopped(self.writer.finish()).await? else { return Ok(None) };
         if self.sample.room > 0 {
             // The types of text columns are only known now.
-            let schema = self.task.open_dataset(&self.path).await?.schema(View::Typed);
+            let source = self.task.open_dataset(&self.path).await?;
+            let schema = source.schema(View::Typed);
+            self.task.attempt.unless_stopped(self.sample.show_as_read(&*source, &mut success.notes)).await?;
             let types =
                 schema.fields().iter().take(MOST_COLUMNS).map(|field| column::type_name(field).to_string()).collect();
             let mut shown = v1::Sample { dataset: name.into(), types, total_rows: rows, ..self.sample.shown };

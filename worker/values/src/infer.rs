@@ -86,7 +86,10 @@ impl Column {
                 self.fitting += 1;
             } else {
                 self.strays += 1;
-                self.first_stray.get_or_insert_with(|| (row, shortened(text)));
+                // The empty string may be a blank, which is NULL once the other strays are gone.
+                if self.first_stray.as_ref().is_none_or(|(_, first)| first.is_empty() && !text.is_empty()) {
+                    self.first_stray = Some((row, shortened(text)));
+                }
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Why one value does not fit a type.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 
 use crate::{Failure, column};
 
@@ -34,7 +34,18 @@ impl Misfit {
     /// The failure for `value`, bound for `target`. `row` counts from 1 over the whole stream.
     pub fn at(self, row: u64, target: &Field, value: &[u8]) -> Failure {
         let (shown, name, type_name) = (shortened(value), target.name(), column::type_name(target));
-        Failure::data(format!("row {row}, column {name:?}: {shown:?} does not fit {type_name}: {self}"))
+        let why = match (self, target.data_type()) {
+            // Most databases have no type with more digits.
+            (Self::Rounded, &DataType::Timestamp(unit, _)) => {
+                let kept =
+                    ["second", "millisecond", "microsecond"][column::second_digits(target, unit).min(6) as usize / 3];
+                format!(
+                    "it would be rounded; cut it in a transform with date_trunc('{kept}', {name:?}), or load it as text"
+                )
+            }
+            _ => self.to_string(),
+        };
+        Failure::data(format!("row {row}, column {name:?}: {shown:?} does not fit {type_name}: {why}"))
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::datatypes::i256;
 
 use crate::Misfit;
 
-const NOT_A_NUMBER: Misfit = Misfit::Unreadable("a number such as 12 or -1234.50, with no separator between thousands");
+const NOT_A_NUMBER: Misfit = Misfit::Unreadable("a number such as 12 or -1234.50");
 
 /// Ten to the power of each index.
 pub const POWERS: [i128; 39] = {

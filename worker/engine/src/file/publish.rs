@@ -10,6 +10,7 @@ use phaseline_values::column::{Spelling, spelling};
 use phaseline_values::{BatchSource, Failure, Result};
 
 use super::output::Output;
+use super::text_cells::keeping_text_cells;
 use super::{File, Format, WriteOptions, compression, csv, json, parquet, xlsx};
 
 /// A stretch of a file's bytes, and how many rows went into making it.
@@ -59,6 +60,7 @@ impl StagedFile {
 }
 
 pub async fn stage_file(file: File, options: WriteOptions, source: Arc<dyn BatchSource>) -> Result<StagedFile> {
+    let source = if matches!(options.format, Format::Csv | Format::Xlsx) { keeping_text_cells(source) } else { source };
     let mut chunks = match options.format {
         Format::Csv => csv::encode(source.as_ref(), &options)?,
         Format::Xlsx => xlsx::encode(source.as_ref(), &options, &file.name)?,

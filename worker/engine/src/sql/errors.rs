@@ -48,7 +48,10 @@ const CAST_ADVICE: &str =
     "cast one side, as in x::bigint or x::text (a file's column is text if even one value has no type)";
 /// What to do, by how a message starts.
 const ADVICE: &[(&str, &str)] = &[
-    (CAST_FAULT, "clean the text first, as with replace(x, ',', ''), or use TRY_CAST to get NULL for such values"),
+    (
+        CAST_FAULT,
+        "clean the text first, give it a type with `schema` in its ingest, or use TRY_CAST to get NULL for such values",
+    ),
     ("Error parsing timestamp", "give to_date or to_timestamp the pattern of the text, such as 'DD.MM.YYYY'"),
     ("There isn't a common type", CAST_ADVICE),
     ("Cannot coerce", CAST_ADVICE),

@@ -6,7 +6,8 @@ use phaseline_values::column::has_inferred_precision;
 
 use crate::support::*;
 
-const ROW: &str = "i,d,day,ts,code,blank\n7,2.50,2027-01-31,2027-01-03 14:05:09.25,\"$1,000\",\n";
+const ROW: &str =
+    "i,d,day,ts,code,blank,fine\n7,2.50,2027-01-31,2027-01-03 14:05:09.25,\"$1,000\",,2027-01-03 14:05:09.1234567\n";
 
 async fn query(sql: &str, table: &Source) -> Result<Rows> {
     let mut rows = Rows::default();
@@ -46,7 +47,8 @@ async fn results_are_those_of_postgresql() {
         ("to_char(ts, 'HH12:MI:SS.MS am, HH24'), to_char(ts::time, 'HH24MI')", "02:05:09.250 pm, 14|1405"),
         ("to_char(ts, 'Month,MON,FMDay FMDD,\"Q\"Q IYYY-IW D')", "January  ,JAN,Sunday 3,Q1 2026-53 1"),
         ("ts::timestamptz::timestamp, ts::timestamptz::time", "2027-01-03 14:05:09.25|14:05:09.25"),
-        ("least(ts - '2027-01-01'::timestamp, interval '1 day')", "PT24H"),
+        ("date_trunc('microsecond', \"fine\")", "2027-01-03 14:05:09.123456"),
+        ("least(ts -  '2027-01-01'::timestamp, interval '1 day')", "PT24H"),
         ("to_char(ts::timestamptz, 'HH24 TZH:TZM OF TZ')", "14 +01:00 +01 CET"),
         (
             "to_date('1.2.2027', 'DD.MM.YYYY'), to_date(20270131, 'YYYYMMDD'), to_date(day, 'YYYY-MM-DD')",

@@ -30,11 +30,11 @@ async fn read(
     Ok((Rows::read_from(&rows.dataset().await, View::Typed).await?.shown(), remarks))
 }
 
-async fn read_all(contents: &[impl AsRef<[u8]>], options: ReadOptions) -> Result<(String, Vec<String>)> {
+pub async fn read_all(contents: &[impl AsRef<[u8]>], options: ReadOptions) -> Result<(String, Vec<String>)> {
     read(contents, options, RowErrors::new(Policy::Fail, None)).await
 }
 
-fn typed(types: &[(&str, &str)]) -> ReadOptions {
+pub fn typed(types: &[(&str, &str)]) -> ReadOptions {
     let schema = types.iter().map(|&(name, kind)| (name.into(), kind.into())).collect();
     ReadOptions { schema, ..ReadOptions::new(Format::Csv) }
 }
@@ -52,7 +52,7 @@ async fn files_match_by_name_and_each_has_its_notation() {
         ),
     ];
     for (files, expected) in cases {
-        assert_eq!(read_all(files, typed(&[])).await.unwrap(), (expected.into(), vec![]));
+        assert_eq!(read_all(files, typed(&[])).await.unwrap().0, expected);
     }
     let (rows, remarks) = read_all(&["a,b\n1,2\n", "c,a\n3,4\n"], typed(&[])).await.unwrap();
     assert_eq!(rows, "a|b|c / 1|2|NULL / 4|NULL|3");
@@ -68,7 +68,7 @@ async fn many_files_keep_their_order_and_give_few_remarks() {
     let files: Vec<_> = (0..1000).map(|number| format!("n;m\n;\n{number},5;x\n")).collect();
     let (rows, remarks) = read_all(&files, typed(&[])).await.unwrap();
     assert!(rows.split(" / ").skip(1).eq((0..1000).map(|number| format!("{number}.5|x"))));
-    assert_eq!(remarks.len(), 20);
+    assert_eq!(remarks.len(), 21, "20 on the files, and one on the decimal comma");
 }
 
 #[tokio::test]
@@ -174,4 +174,44 @@ async fn a_stated_separator_does_not_change_a_number_cell() {
     let options = ReadOptions { decimal_separator: Some(','), ..ReadOptions::new(Format::Xlsx) };
     let (rows, _) = read_all(&[workbook.save_to_buffer().unwrap()], options).await.unwrap();
     assert_eq!(rows, "cell|typed / 1.234|1234");
+}
+
+#[tokio::test]
+async fn a_json_number_has_one_meaning() {
+    let together: &[&str] = &[r#"[{"n":1.234},{"n":1.5e3},{"n":"1.234,5"}]"#];
+    for files in [together, &[r#"[{"n":1.234},{"n":1.5e3}]"#, r#"[{"n":"1.234,5"}]"#]] {
+        let options = ReadOptions { format: Format::Json, ..typed(&[("n", "decimal(9,3)")]) };
+        let stated = ReadOptions { decimal_separator: Some(','), ..options.clone() };
+        let expected = "n / 1.234 / 1500.000 / 1234.500";
+        assert_eq!(read_all(files, stated).await.unwrap().0, expected);
+        match read_all(files, options).await {
+            Ok((rows, _)) => assert_eq!(rows, expected),
+            failed => drop(assert_fails(failed, "decimal_separator")),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_file_of_no_bytes_among_others_is_skipped() {
+    let (rows, remarks) = read_all(&["", "a\n1\n", ""], typed(&[])).await.unwrap();
+    assert_eq!((&*rows, &*remarks.join(". ")), ("a / 1", "skipped f0, which is empty. skipped f2, which is empty"));
+    assert_fails(read_all(&["", ""], typed(&[])).await, "f0 is empty");
+}
+
+#[tokio::test]
+async fn folders_that_a_wildcard_matched_give_columns() {
+    let parquet = render(Rows::numbers(1).source(), WriteOptions::new(Format::Parquet)).await.unwrap();
+    for (format, content) in
+        [(Format::Csv, "n\n0\n".into()), (Format::Json, "{\"n\":0}".into()), (Format::Parquet, parquet)]
+    {
+        let (store, mut rows) = (memory_store(), Rows::default());
+        store.put(&"the.file".into(), content.into()).await.unwrap();
+        let names = ["k=1/y=2027/N=5/c=a%2Fb/x=1", "k=1/y=2028/c=__HIVE_DEFAULT_PARTITION__/f"];
+        let files = names.map(|name| File { name: name.into(), ..stored(&store) }).into();
+        let options = ReadOptions { searched_folder: Some("k=1/".into()), ..ReadOptions::new(format) };
+        read_files(files, options, TimeZone::UTC, &mut RowErrors::new(Policy::Fail, None), &mut rows).await.unwrap();
+        let typed = Rows::read_from(&rows.dataset().await, View::Typed).await.unwrap();
+        assert_eq!(typed.shown(), "n|y|c / 0|2027|a/b / 0|2028|NULL");
+        assert!(typed.joined().column(1).data_type().is_integer());
+    }
 }

@@ -33,7 +33,7 @@ async fn column_of(values: &str, options: ReadOptions) -> Result<String> {
 }
 
 /// As a table with these columns gets the rows.
-async fn loaded(source: &Source, fields: Vec<Field>) -> Result<String> {
+pub async fn loaded(source: &Source, fields: Vec<Field>) -> Result<String> {
     let schema = Arc::new(Schema::new(fields));
     let batches = convert::to_schema(source.read(View::Written), schema.clone(), TimeZone::UTC).try_collect().await?;
     Ok(Rows { schema: Some(schema), batches, ..Rows::default() }.shown())
@@ -182,7 +182,8 @@ async fn the_last_row_settles_the_first() {
     let content = format!("d;n;odd\n{}04/13/2027;7,25;n/a\n", "03/04/2027;1.234;1,5\n".repeat(20_000));
     for types in [vec![], vec![("d".into(), "date".into()), ("n".into(), "decimal(6,2)".into())]] {
         let (rows, remarks) = parse(&*content, ReadOptions { schema: types, ..csv(b';') }).await.unwrap();
-        assert!(remarks[0].contains("\"odd\" is text") && remarks[0].contains("line 20002"), "{remarks:?}");
+        let last = remarks.last().unwrap();
+        assert!(last.contains("\"odd\" is text") && last.contains("line 20002"), "{remarks:?}");
         let typed = Rows::read_from(&rows.dataset().await, View::Typed).await.unwrap();
         assert_eq!(Rows::of(typed.joined().slice(0, 1)).shown(), "d|n|odd / 2027-03-04|1234.00|1,5");
     }
@@ -231,6 +232,11 @@ async fn a_table_in_any_notation_reads_the_same_or_names_the_option() {
         };
         let expected = outputs(&clean, csv(b',')).await.unwrap();
         match outputs(&odd, csv(b';')).await {
+            // `103,104,105` alone may be a list, and stays as it is.
+            Ok((rows, ..)) if rows.column(0).data_type().is_string() => {
+                let numbers = odd.lines().skip(1).map(|line| line.split(';').next().unwrap());
+                assert!(numbers.flat_map(|it| it.split([',', ' '])).all(|group| group.len() == 3), "{odd}");
+            }
             Ok(found) => assert_eq!(found, expected, "{odd}"),
             Err(failure) => {
                 assert!(

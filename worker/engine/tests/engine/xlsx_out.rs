@@ -28,7 +28,9 @@ async fn cells(column: ArrayRef) -> String {
 #[tokio::test]
 async fn a_cell_is_typed_only_if_it_holds_the_value_exactly() {
     let decimals = Decimal128Array::from(vec![19_990_000_000_000_000, 19_990_000_000_000_001]);
-    let cases: [(ArrayRef, &str); 8] = [
+    let long_fraction = Decimal128Array::from(vec![82_161_814_350_115_840_000]);
+    let cases: [(ArrayRef, &str); 9] = [
+        (Arc::new(long_fraction.with_precision_and_scale(20, 20).unwrap()), "number 0.8216181435011584"),
         (
             Arc::new(Int64Array::from(vec![None, Some(999_999_999_999_999), Some(9_007_199_254_740_993)])),
             "Empty / number 999999999999999 / text 9007199254740993",

@@ -10,6 +10,7 @@ use super::source::Source;
 use super::{Converted, relaid};
 use crate::calendar::{self, Moment, NANOS_PER_SECOND, SECONDS_PER_DAY, ticks_per_second};
 use crate::column::{self, Spelling};
+use crate::notation::foreign_boolean;
 use crate::number::{Number, POWERS, read_float};
 use crate::span::Span;
 use crate::{Failure, Misfit, Result};
@@ -70,7 +71,8 @@ fn boolean(text: &[u8]) -> Result<bool, Misfit> {
     match &word[..text.len().min(word.len())] {
         b"true" | b"t" | b"1" | b"yes" | b"y" | b"on" => Ok(true),
         b"false" | b"f" | b"0" | b"no" | b"n" | b"off" => Ok(false),
-        _ => Err(Misfit::Unreadable("true or false, t or f, yes or no, y or n, on or off, 1 or 0")),
+        _ => foreign_boolean(text)
+            .ok_or(Misfit::Unreadable("true or false, t or f, yes or no, y or n, on or off, 1 or 0")),
     }
 }
 

@@ -111,7 +111,9 @@ fn as_stated(format: &str, text: &str, out: &mut String) -> Option<()> {
     // `%Y` would take `27` for a year, and `%Y%m%d` a shorter number for a date.
     let date =
         parsed.to_date().ok().filter(|date| date.year() >= 1000 || text.contains(&format!("{:04}", date.year())))?;
-    if text.bytes().all(|byte| byte.is_ascii_digit()) && parsed.to_string(format).ok()? != text {
+    // Many an order number has the digits of a date. The year 9999 stands for "no end".
+    let is_plausible = matches!(date.year(), 1800..2200 | 9999);
+    if text.bytes().all(|byte| byte.is_ascii_digit()) && (!is_plausible || parsed.to_string(format).ok()? != text) {
         return None;
     }
     write_date([u32::try_from(date.year()).ok()?, date.month() as u32, date.day() as u32], out);

@@ -3,11 +3,14 @@
 //! A [`Survey`] of a whole file finds each column's [`Notation`]. A column without one is in the standard notation.
 //! The values stay as they were written, and are rewritten only where they need a meaning.
 
+mod booleans;
 mod clues;
 mod dates;
 mod numbers;
 mod pattern;
+mod remarks;
 mod survey;
+mod value;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +20,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 pub use survey::{Origin, Stated, Survey};
 
+pub(crate) use self::booleans::foreign_boolean;
 use self::dates::DateStyle;
 use self::numbers::NumberStyle;
 use crate::column::{self, Spelling};
@@ -32,6 +36,12 @@ pub struct Notation {
     kind: Option<Kind>,
     numbers: Option<Reading<NumberStyle>>,
     dates: Option<Reading<DateStyle>>,
+    /// Some are in another language.
+    booleans: bool,
+    /// The empty string stands for NULL, except in text.
+    blanks: bool,
+    /// A sheet holds every value as text, though they look like something else.
+    text_cells: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,6 +49,7 @@ enum Kind {
     Numbers,
     /// Timestamps and times of day too.
     Dates,
+    Booleans,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +78,16 @@ impl Notation {
         self.kind.is_some()
     }
 
+    /// Whether some target gets other text than was written.
+    pub fn changes_values(&self) -> bool {
+        self.numbers.is_some() || self.dates.is_some() || self.booleans || self.blanks
+    }
+
+    /// Whether a CSV file or a sheet should get the column as the text that it is.
+    pub fn is_text_cells(&self) -> bool {
+        self.text_cells
+    }
+
     /// Fails if the values have a meaning of their own, and it is not known which.
     pub fn check(&self) -> Result<()> {
         self.check_as(self.kind)
@@ -81,31 +102,42 @@ impl Notation {
         let doubt = kind.and_then(|kind| match kind {
             Kind::Numbers => self.numbers.as_ref()?.doubt.as_ref(),
             Kind::Dates => self.dates.as_ref()?.doubt.as_ref(),
+            Kind::Booleans => None,
         });
         doubt.map_or(Ok(()), |doubt| Err(Failure::data(doubt)))
     }
 
+    /// For a target that is not text. A value that is not in the notation stays as it is, to be taken or refused.
     fn rewritten(&self, array: &ArrayRef, kind: Option<Kind>) -> ArrayRef {
-        match (kind, &self.numbers, &self.dates) {
-            (Some(Kind::Numbers), Some(numbers), _) => {
-                rewrite_each(array, |text, out| numbers.style.rewrite(text, out))
-            }
-            (Some(Kind::Dates), _, Some(dates)) => rewrite_each(array, |text, out| dates.style.rewrite(text, out)),
-            _ => array.clone(),
+        let texts = array.as_string_opt::<i32>().filter(|_| self.blanks || kind.is_some_and(|kind| self.has(kind)));
+        let Some(texts) = texts else { return array.clone() };
+        let bytes = (texts.value_offsets()[texts.len()] - texts.value_offsets()[0]) as usize;
+        let (mut rewritten, mut standard) = (StringBuilder::with_capacity(texts.len(), bytes), String::new());
+        for text in texts {
+            standard.clear();
+            let text = text.filter(|text| !(self.blanks && text.is_empty()));
+            rewritten
+                .append_option(text.map(|text| self.rewrite(text, kind, &mut standard).map_or(text, |()| &standard)));
+        }
+        Arc::new(rewritten.finish())
+    }
+
+    fn rewrite(&self, text: &str, kind: Option<Kind>, out: &mut String) -> Option<()> {
+        match kind? {
+            Kind::Numbers => self.numbers.as_ref()?.style.rewrite(text.trim(), out).map(drop),
+            Kind::Dates => self.dates.as_ref()?.style.rewrite(text.trim(), out).map(drop),
+            Kind::Booleans => self.booleans.then(|| booleans::rewrite(text.trim(), out))?,
         }
     }
-}
 
-/// A value that is not in the notation stays as it is, for the target to take or refuse.
-fn rewrite_each<T>(array: &ArrayRef, rewrite: impl Fn(&str, &mut String) -> Option<T>) -> ArrayRef {
-    let Some(texts) = array.as_string_opt::<i32>() else { return array.clone() };
-    let bytes = (texts.value_offsets()[texts.len()] - texts.value_offsets()[0]) as usize;
-    let (mut rewritten, mut standard) = (StringBuilder::with_capacity(texts.len(), bytes), String::new());
-    for text in texts {
-        standard.clear();
-        rewritten.append_option(text.map(|text| rewrite(text.trim(), &mut standard).map_or(text, |_| &standard)));
+    /// Whether values of that kind are in another notation than the standard one.
+    fn has(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Numbers => self.numbers.is_some(),
+            Kind::Dates => self.dates.is_some(),
+            Kind::Booleans => self.booleans,
+        }
     }
-    Arc::new(rewritten.finish())
 }
 
 /// Some databases take their numbers and dates as text, and only the type's name tells.
@@ -114,6 +146,7 @@ fn wanted_by(target: &Field) -> Option<Kind> {
         (DataType::Dictionary(_, values), _) => wanted_by(&target.clone().with_data_type(DataType::clone(values))),
         (numeric, _) if numeric.is_numeric() => Some(Kind::Numbers),
         (temporal, _) if temporal.is_temporal() => Some(Kind::Dates),
+        (DataType::Boolean, _) => Some(Kind::Booleans),
         (_, Some(Spelling::Decimal)) => Some(Kind::Numbers),
         (_, Some(Spelling::Quoted)) => Some(Kind::Dates),
         _ => {
@@ -122,16 +155,26 @@ fn wanted_by(target: &Field) -> Option<Kind> {
                 "numeric" | "number" | "decimal" | "dec" | "money" | "smallmoney" => Some(Kind::Numbers),
                 "date" | "time" | "timetz" | "timestamp" | "timestamptz" => Some(Kind::Dates),
                 "datetime" | "datetime2" | "smalldatetime" | "datetimeoffset" => Some(Kind::Dates),
+                "boolean" | "bool" => Some(Kind::Booleans),
                 _ => None,
             }
         }
     }
 }
 
+/// Whether the empty string is one of its values.
+fn is_text(target: &Field) -> bool {
+    const OTHERS: [&str; 8] = ["uuid", "uniqueidentifier", "json", "jsonb", "interval", "inet", "cidr", "macaddr"];
+    wanted_by(target).is_none()
+        && column::content(target).is_none()
+        && !OTHERS.contains(&column::type_name(target).to_ascii_lowercase().as_str())
+}
+
 /// The values of the column `source` as `target` should get them: a text column keeps their spelling.
 pub fn for_target(array: &ArrayRef, source: &Field, target: &Field) -> Result<ArrayRef> {
     let Some(notation) = Notation::of(source) else { return Ok(array.clone()) };
-    notation.check_for(target).map(|()| notation.rewritten(array, wanted_by(target)))
+    notation.check_for(target)?;
+    Ok(if is_text(target) { array.clone() } else { notation.rewritten(array, wanted_by(target)) })
 }
 
 /// What to do with a column that reads two ways.

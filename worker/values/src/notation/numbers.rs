@@ -7,6 +7,8 @@ use super::clues::*;
 /// With this many digits, a number after a plus or in spaced groups may be a phone's.
 const DIALLED_DIGITS: usize = 7;
 const SPACED_PHONE_DIGITS: usize = 9;
+/// A spreadsheet keeps this many when it shows a long number with an exponent.
+const SHORTENED_DECIMALS: usize = 5;
 
 /// Only `1.234` and `1,234` depend on it. Any other number shows its own separators.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -23,15 +25,16 @@ pub struct NumberStyle {
 pub fn standard_clues(text: &[u8]) -> Option<Clues> {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let whole = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let number = NUMBER | NO_DIALLING_CODE | if unsigned.len() < text.len() { MEASURED } else { 0 };
+    let number = NUMBER | PLAIN_NUMBER | if unsigned.len() < text.len() { MEASURED } else { 0 };
     match unsigned.split_at(whole) {
         ([] | [b'0', _, ..], _) => None,
-        (_, []) => Some(number),
+        ([b'0'] | [_, _, _], []) if unsigned.len() == text.len() => Some(number),
+        (_, []) => Some(number | NO_ITEM),
         ([first, ..], [b'.', fraction @ ..]) if !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit) => {
             Some(
                 number
                     | MEASURED
-                    | if fraction.len() == 3 && whole <= 3 && *first != b'0' { LONE_POINT } else { POINT },
+                    | if fraction.len() == 3 && whole <= 3 && *first != b'0' { LONE_POINT } else { POINT | FRACTION },
             )
         }
         _ => None,
@@ -41,7 +44,9 @@ pub fn standard_clues(text: &[u8]) -> Option<Clues> {
 impl NumberStyle {
     /// Appends the standard form of `text`, if that is a number.
     pub fn rewrite(self, text: &str, out: &mut String) -> Option<Clues> {
-        let unsigned = text.strip_prefix(['-', '\u{2212}', '+']).unwrap_or(text);
+        let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
+        let as_in_accounts = text.strip_suffix('-').or_else(in_brackets).map(str::trim);
+        let unsigned = as_in_accounts.or_else(|| text.strip_prefix(['-', '\u{2212}', '+'])).unwrap_or(text);
         let has_plus = text.starts_with('+');
         let is_negative = unsigned.len() < text.len() && !has_plus;
         if !unsigned.starts_with(|first: char| first.is_ascii_digit() || matches!(first, '.' | ',')) {
@@ -72,10 +77,22 @@ impl NumberStyle {
         let is_code = digits > 1 && whole.starts_with('0');
         // The standard notation takes `.5`, so it is left alone.
         let is_odd = out != text && !(whole.is_empty() && mantissa.starts_with('.') && text.is_ascii() && !has_plus);
+        let groups = if clues & LONE_COMMA != 0 { mantissa } else { whole };
+        let is_even = !is_negative && groups.split([',', ' ']).all(|group| group.len() == 3 && is_first_group(group));
+        let is_grouped = separator.is_some() && !is_address;
+        let is_shortened = matches!(exponent.as_bytes(), [b'E', b'+', b'1', b'1'..=b'9'])
+            && digits == 1
+            && fraction.is_none_or(|fraction| fraction.len() <= SHORTENED_DECIMALS);
         for (holds, clue) in [
             (is_address, ADDRESS),
             (is_measured, MEASURED),
-            (is_measured || !has_plus, NO_DIALLING_CODE),
+            ((is_measured || !has_plus) && as_in_accounts.is_none(), PLAIN_NUMBER),
+            (fraction.is_some() && clues & (POINT | COMMA) != 0, FRACTION),
+            (fraction.is_some() && is_grouped, GROUPS_AND_FRACTION),
+            (is_grouped && is_even, EVEN_GROUPS),
+            ((is_grouped || clues & LONE_COMMA != 0) && !is_even, UNEVEN_GROUPS),
+            (is_negative || separator.is_none() && digits != 3 && clues & LONE_COMMA == 0 && whole != "0", NO_ITEM),
+            (is_shortened, SHORTENED),
             (is_odd, ODD_NUMBER),
         ] {
             clues |= if holds { clue } else { 0 };

@@ -1,27 +1,24 @@
 //! Gathers the evidence for each column's notation, over all the rows of a step's files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Schema};
 
 use super::clues::*;
 use super::dates::DateStyle;
-use super::numbers::{NumberStyle, standard_clues};
-use super::{Kind, Notation, Reading, pattern};
-use crate::calendar::{Moment, NOT_A_DATE};
+use super::numbers::NumberStyle;
+use super::value::{clues_of, quick_clues};
+use super::{Kind, Notation, Reading, booleans, pattern};
 use crate::column::{self, Spelling};
 use crate::misfit::shortened;
 use crate::{Failure, Result};
 
-/// No number or date that people write is longer.
-const LONGEST_BYTES: usize = 128;
-
 /// What the job says about the notation.
 #[derive(Clone, Default)]
 pub struct Stated {
-    numbers: Option<NumberStyle>,
-    dates: DateStyle,
+    pub(super) numbers: Option<NumberStyle>,
+    pub(super) dates: DateStyle,
 }
 
 impl Stated {
@@ -43,26 +40,34 @@ pub struct Origin {
     pub place: String,
     /// Only a CSV file has one.
     pub delimiter: Option<char>,
+    /// It writes an empty field as `""`.
+    pub quotes_blanks: bool,
+    /// The columns in which it has only stored numbers, whatever other files have there.
+    pub stored_numbers: Vec<String>,
 }
 
 pub struct Survey {
     stated: Stated,
-    columns: Vec<Column>,
-    files: Vec<File>,
+    pub(super) columns: Vec<Column>,
+    pub(super) files: Vec<File>,
+    /// The clues of each column in the files with one delimiter. Files with another come from another place.
+    pools: BTreeMap<Option<char>, Vec<Clues>>,
 }
 
 /// A column, over all files.
-struct Column {
-    name: String,
-    spelling: Option<Spelling>,
+pub(super) struct Column {
+    pub name: String,
+    pub spelling: Option<Spelling>,
     /// It holds text that may stand for something else.
     is_surveyed: bool,
-    clues: Clues,
-    values: u64,
-    odd_values: u64,
+    pub clues: Clues,
+    pub values: u64,
+    pub odd_values: u64,
+    /// How many of the values are in a sheet's column of only text cells.
+    text_cells: u64,
 }
 
-struct File {
+pub(super) struct File {
     origin: Origin,
     columns: Vec<Evidence>,
 }
@@ -70,6 +75,8 @@ struct File {
 #[derive(Clone, Default)]
 struct Evidence {
     clues: Clues,
+    values: u64,
+    is_stored: bool,
     /// Each value that brought new clues: those, its line and its text.
     firsts: Vec<(Clues, u64, String)>,
 }
@@ -81,14 +88,43 @@ impl Survey {
             let is_surveyed = field.data_type() == &DataType::Utf8
                 && column::content(field).is_none()
                 && matches!(spelling, None | Some(Spelling::Any | Spelling::Quoted));
-            Column { name: field.name().clone(), spelling, is_surveyed, clues: 0, values: 0, odd_values: 0 }
+            Column {
+                name: field.name().clone(),
+                spelling,
+                is_surveyed,
+                clues: 0,
+                values: 0,
+                odd_values: 0,
+                text_cells: 0,
+            }
         });
-        Self { stated, columns: columns.collect(), files: Vec::new() }
+        Self { stated, columns: columns.collect(), files: Vec::new(), pools: BTreeMap::new() }
     }
 
     /// The rows that follow are from this file.
     pub fn begin(&mut self, origin: Origin) {
-        self.files.push(File { origin, columns: vec![Evidence::default(); self.columns.len()] });
+        let mut columns = vec![Evidence::default(); self.columns.len()];
+        for index in self.positions(&origin.stored_numbers) {
+            columns[index].is_stored = true;
+        }
+        self.pools.entry(origin.delimiter).or_insert_with(|| vec![0; columns.len()]);
+        self.files.push(File { origin, columns });
+    }
+
+    /// Follows the rows of a sheet, and names its columns of only text cells.
+    pub fn note_text_cells(&mut self, names: &[String]) {
+        for index in self.positions(names) {
+            self.columns[index].text_cells += self.files.last().map_or(0, |file| file.columns[index].values);
+        }
+    }
+
+    /// A file may write a name in another case.
+    fn positions(&self, names: &[String]) -> Vec<usize> {
+        let surveyed = self.columns.iter().enumerate().filter(|(_, column)| column.is_surveyed);
+        let names: HashSet<_> = names.iter().map(|name| name.trim().to_lowercase()).collect();
+        let named =
+            surveyed.filter(|(_, column)| !names.is_empty() && names.contains(&column.name.trim().to_lowercase()));
+        named.map(|(index, _)| index).collect()
     }
 
     /// Takes values of the column at `index`. `line` gives the line of a row.
@@ -97,15 +133,22 @@ impl Survey {
         let texts = values.as_string_opt::<i32>().filter(|_| column.is_surveyed);
         let (Some(texts), Some(file)) = (texts, self.files.last_mut()) else { return };
         let (evidence, mut scratch) = (&mut file.columns[index], String::new());
+        if evidence.is_stored {
+            return;
+        }
         let (has_format, has_stored_numbers) = (self.stated.dates.format.is_some(), file.origin.delimiter.is_none());
         for (row, text) in texts.iter().enumerate() {
             let Some(text) = text else { continue };
             let quick = if has_format { None } else { quick_clues(text.as_bytes()) };
             let clues = quick.unwrap_or_else(|| {
+                if text.is_empty() && file.origin.quotes_blanks {
+                    return BLANK;
+                }
                 let clues = clues_of(text, &self.stated, &mut scratch);
                 column.odd_values += u64::from(clues & (ODD_NUMBER | ODD_DATE) != 0 && clues & IS_TEXT == 0);
                 clues
             });
+            let clues = if evidence.clues & NO_BOOLEAN == 0 && clues == TEXT { booleans::clues(text) } else { clues };
             let is_stored = has_stored_numbers && clues & (POINT | ODD_NUMBER) == POINT;
             let clues = if is_stored { clues & !POINT | STORED_POINT } else { clues };
             if clues & !evidence.clues != 0 {
@@ -113,8 +156,11 @@ impl Survey {
                 evidence.clues |= clues;
             }
         }
-        column.values += (texts.len() - texts.null_count()) as u64;
+        let values = (texts.len() - texts.null_count()) as u64;
+        column.values += values;
+        evidence.values += values;
         column.clues |= evidence.clues;
+        self.pools.entry(file.origin.delimiter).and_modify(|pool| pool[index] |= evidence.clues);
     }
 
     /// Whether rows that have not been seen yet could give the current file's values in that column another meaning.
@@ -129,44 +175,77 @@ impl Survey {
     /// For the file at that position, by column. A column in the standard notation has none.
     pub fn notations(&self, file: usize) -> BTreeMap<String, Notation> {
         let Some(file) = self.files.get(file) else { return BTreeMap::new() };
-        let numbers = file.columns.iter().filter(|column| are_numbers(column.clues));
-        let around = numbers.fold(0, |clues, column| clues | column.clues);
+        let around = file.columns.iter().fold(0, |around, &Evidence { clues, .. }| match clues {
+            _ if are_numbers(clues) && !may_be_lists(clues) => around | clues,
+            _ if clues & NO_DATE == 0 => around | clues & DOTTED_DATE,
+            _ => around,
+        });
+        let lookalikes = self.lookalikes();
         let notation = |(index, column): (usize, &Column)| {
-            let (numbers, dates) = (self.numbers(file, index, around), self.dates(file, index));
-            let kind = self.kind(column).filter(|kind| match kind {
-                Kind::Numbers => numbers.is_some(),
-                Kind::Dates => dates.is_some(),
-            });
-            (numbers.is_some() || dates.is_some()).then(|| (column.name.clone(), Notation { kind, numbers, dates }))
+            let (own, kind) = (file.columns[index].clues, self.kind(column).filter(|_| !lookalikes[index]));
+            // An option says that the job wants the meaning of such cells.
+            let is_stated = match kind {
+                Some(Kind::Numbers) => self.stated.numbers.is_some(),
+                Some(Kind::Dates) => self.stated.dates.format.is_some(),
+                _ => false,
+            };
+            let mut notation = Notation {
+                kind: None,
+                numbers: self.numbers(file, index, around),
+                dates: self.dates(file, index),
+                booleans: own & ODD_BOOLEAN != 0 && own & NO_BOOLEAN == 0,
+                blanks: own & BLANK != 0,
+                text_cells: kind.is_some() && !is_stated && column.text_cells == column.values,
+            };
+            notation.kind = kind.filter(|&kind| notation.blanks || notation.has(kind));
+            (notation.changes_values() || notation.text_cells).then(|| (column.name.clone(), notation))
         };
         self.columns.iter().enumerate().filter_map(notation).collect()
     }
 
-    /// For a column that is mostly in another notation, and is text only because of its other values.
-    pub fn remark(&self, index: usize) -> Option<String> {
-        let Column { name, spelling, values, odd_values, clues, .. } = &self.columns[index];
-        if *spelling != Some(Spelling::Any) || odd_values * 2 < *values || clues & ADDRESS != 0 {
-            return None;
+    fn pool(&self, file: &File) -> &[Clues] {
+        &self.pools[&file.origin.delimiter]
+    }
+
+    /// By column, whether its values read as numbers, but not as the rest of their file writes numbers.
+    pub(super) fn lookalikes(&self) -> Vec<bool> {
+        let mut lookalikes = vec![false; self.columns.len()];
+        for pool in self.pools.values() {
+            let numbers = || pool.iter().copied().filter(|&clues| are_numbers(clues));
+            let has_groups = numbers().any(|clues| clues & UNEVEN_GROUPS != 0);
+            let marks = match self.stated.numbers {
+                Some(style) if style.point_groups => COMMA,
+                Some(style) if style.comma_groups => POINT,
+                Some(_) => 0,
+                None => numbers().fold(0, |marks, clues| marks | decimal_mark(clues)),
+            };
+            for (is_lookalike, &own) in lookalikes.iter_mut().zip(pool).filter(|(_, own)| are_numbers(**own)) {
+                let disagrees = match own & (POINT | COMMA) {
+                    _ if own & GROUPS_AND_FRACTION != 0 => false,
+                    COMMA => marks & POINT != 0 && own & (LONE_POINT | STORED_POINT) == 0,
+                    POINT => marks == COMMA && own & FRACTION == 0,
+                    _ => false,
+                };
+                // Spaces are how those who write decimal commas group their digits.
+                let is_backed = has_groups || self.stated.numbers.is_some() || marks == COMMA;
+                *is_lookalike |= disagrees || may_be_lists(own) && !is_backed;
+            }
         }
-        let (place, value) = self.files.iter().find_map(|file| file.first(index, IS_TEXT))?;
-        Some(format!(
-            "column {name:?} is text, and sorts and compares as text, though {odd_values} of its {values} values are \
-             numbers or dates: {place} has {value:?}; if that stands for no value, list it in `null_values`, \
-             or give the column a type with `schema`"
-        ))
+        lookalikes
     }
 
     fn kind(&self, column: &Column) -> Option<Kind> {
         let are_dates = column.clues & NO_DATE == 0;
-        match column.spelling? {
+        match column.spelling.filter(|_| column.clues & !BLANK != 0)? {
             Spelling::Any if are_dates || column.clues & NO_TIME == 0 => Some(Kind::Dates),
             Spelling::Any if are_numbers(column.clues) => Some(Kind::Numbers),
+            Spelling::Any if column.clues & (NO_BOOLEAN | PLAIN_BOOLEAN) == PLAIN_BOOLEAN => Some(Kind::Booleans),
             Spelling::Quoted if are_dates && self.stated.dates.format.is_some() => Some(Kind::Dates),
             _ => None,
         }
     }
 
-    /// `around` has the clues of all the file's columns of numbers.
+    /// `around` has the clues of all the file's columns of numbers, and says whether its dates have dots.
     fn numbers(&self, file: &File, index: usize, around: Clues) -> Option<Reading<NumberStyle>> {
         let own = file.columns[index].clues;
         let (style, doubt) = match self.stated.numbers {
@@ -193,7 +272,7 @@ impl Survey {
         let (own, lone) = (file.columns[index].clues, LONE_POINT | LONE_COMMA);
         let advice = "set `decimal_separator` to \".\" or \",\"";
         let shown = match own & (POINT | COMMA) {
-            0 => separator_around(file.origin.delimiter, own, [around, self.columns[index].clues]),
+            0 => separator_around(file.origin.delimiter, own, [around, self.pool(file)[index]]),
             // It may be a stored number.
             COMMA if file.origin.delimiter.is_none() && own & LONE_POINT != 0 => 0,
             shown => shown,
@@ -210,7 +289,7 @@ impl Survey {
     fn dates(&self, file: &File, index: usize) -> Option<Reading<DateStyle>> {
         let own = Some(file.columns[index].clues).filter(|own| own & ODD_DATE != 0)?;
         let (mut style, orders) = (self.stated.dates.clone(), DAY_FIRST | MONTH_FIRST);
-        let shown = if own & orders == 0 { self.columns[index].clues & orders } else { own & orders };
+        let shown = if own & orders == 0 { self.pool(file)[index] & orders } else { own & orders };
         if matches!(shown, DAY_FIRST | MONTH_FIRST) {
             style.month_first.get_or_insert(shown == MONTH_FIRST);
         }
@@ -242,7 +321,7 @@ impl Survey {
 
 impl File {
     /// The place and the text of the first value with any of `clues`.
-    fn first(&self, index: usize, clues: Clues) -> Option<(String, &str)> {
+    pub fn first(&self, index: usize, clues: Clues) -> Option<(String, &str)> {
         let (_, line, text) = self.columns[index].firsts.iter().find(|(new, ..)| new & clues != 0)?;
         Some((format!("{} {line}", self.origin.place), text))
     }
@@ -265,59 +344,25 @@ fn separator_around(delimiter: Option<char>, own: Clues, elsewhere: [Clues; 2]) 
             }
         }
         Some(';') => shown,
-        _ if shown == 0 => POINT,
+        _ if shown == 0 && elsewhere[0] & DOTTED_DATE == 0 => POINT,
         _ => shown,
     }
 }
 
 fn are_numbers(clues: Clues) -> bool {
-    clues & NO_NUMBER == 0 && clues & NO_DIALLING_CODE != 0 && clues & (ADDRESS | MEASURED) != ADDRESS
+    clues & NO_NUMBER == 0 && clues & PLAIN_NUMBER != 0 && clues & (ADDRESS | MEASURED) != ADDRESS
 }
 
-/// For the values that most files are made of: plain numbers, plain dates and words.
-#[inline]
-fn quick_clues(text: &[u8]) -> Option<Clues> {
-    match text {
-        [_, _, _, b'0'..=b'9', b'-', _, _, b'-', _, b'0'..=b'9']
-        | [_, _, _, b'0'..=b'9', b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, b'0'..=b'9'] => Some(DATE),
-        [_, _, _, _, b'-', _, _, b'-', ..] => Moment::read(text, NOT_A_DATE).ok().map(|_| DATE),
-        [b'0', _, ..] if text.iter().all(u8::is_ascii_digit) => Some(TEXT),
-        [b'0'..=b'9' | b'-', ..] => standard_clues(text),
-
-        [b'a'..=b'z' | b'A'..=b'Z', ..] if !starts_with_a_name(text) => Some(TEXT),
-        _ => None,
-    }
+/// Whole numbers whose groups could as well be the items of a list.
+fn may_be_lists(clues: Clues) -> bool {
+    clues & (EVEN_GROUPS | UNEVEN_GROUPS | NO_ITEM | FRACTION) == EVEN_GROUPS
 }
 
-/// That of a month or a weekday, in a text no shorter than `May 1 27`.
-#[inline]
-fn starts_with_a_name(text: &[u8]) -> bool {
-    const STARTS: [&[u8; 3]; 19] = [
-        b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec", b"mon", b"tue",
-        b"wed", b"thu", b"fri", b"sat", b"sun",
-    ];
-    text.len() >= 8 && STARTS.contains(&&[text[0] | 0x20, text[1] | 0x20, text[2] | 0x20])
-}
-
-fn clues_of(text: &str, stated: &Stated, scratch: &mut String) -> Clues {
-    let bare = text.trim();
-    if bare.len() > LONGEST_BYTES {
-        return standard_clues(bare.as_bytes()).unwrap_or(TEXT);
-    }
-    let if_padded = |odd| if bare.len() < text.len() { odd } else { 0 };
-    let style = stated.numbers.unwrap_or(NumberStyle { point_groups: false, comma_groups: false, other: None });
-    scratch.clear();
-    let number = style.rewrite(bare, scratch).map(|clues| match stated.numbers {
-        Some(NumberStyle { other: Some(_), .. }) if clues & ADDRESS != 0 && !bare.starts_with('+') => clues | MEASURED,
-        _ => clues,
-    });
-    let number = number.map(|clues| clues | if_padded(ODD_NUMBER));
-    scratch.clear();
-    let may_be_date = number.is_none() || stated.dates.format.is_some();
-    let date =
-        may_be_date.then(|| stated.dates.rewrite(bare, scratch)).flatten().map(|clues| clues | if_padded(ODD_DATE));
-    match (number, date) {
-        (Some(number), Some(date)) => (number | date) & !TEXT | number & date & TEXT,
-        _ => number.or(date).unwrap_or(TEXT),
+/// The decimal separator of a column's fractions, if it has only one.
+fn decimal_mark(clues: Clues) -> Clues {
+    match clues & (FRACTION | POINT | COMMA) {
+        marks if marks == FRACTION | POINT => POINT,
+        marks if marks == FRACTION | COMMA => COMMA,
+        _ => 0,
     }
 }

@@ -9,6 +9,8 @@ use phaseline_values::text::Texts;
 use phaseline_values::{Failure, Result};
 
 const MAX_DIGITS: usize = 15;
+/// No id or amount has this many.
+const FLOAT_DECIMALS: usize = 10;
 const MAX_SHOWN_DECIMALS: i8 = 30;
 const MILLIS_PER_DAY: i64 = 86_400_000;
 const SERIAL_OF_1970: i64 = 25_569;
@@ -87,7 +89,7 @@ impl<'a> Cells<'a> {
         let typed = match &self.kind {
             Kind::Text => None,
             Kind::Boolean(values) => Some(Cell::Boolean(values.value(row))),
-            Kind::Exact if significant_digits(text) > MAX_DIGITS => None,
+            Kind::Exact if significant_digits(text) > MAX_DIGITS && !was_a_float(text) => None,
             Kind::Exact | Kind::Float => {
                 let number = text.parse().ok().filter(|&number: &f64| number.is_normal() || number == 0.0);
                 number.map(|number| Cell::Number(number, text.len()))
@@ -107,6 +109,12 @@ impl<'a> Cells<'a> {
 fn significant_digits(number: &str) -> usize {
     let number = if number.contains('.') { number.trim_end_matches('0') } else { number };
     number.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
+}
+
+/// Whether a decimal is the shortest digits of a double, which a cell then holds exactly.
+fn was_a_float(number: &str) -> bool {
+    number.split_once('.').is_some_and(|(_, fraction)| fraction.len() >= FLOAT_DECIMALS)
+        && number.parse::<f64>().is_ok_and(|float| float.to_string() == number.trim_end_matches('0'))
 }
 
 fn whole_millis(ticks: i64, unit: TimeUnit) -> Option<i64> {

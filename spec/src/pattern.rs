@@ -15,6 +15,7 @@ pub struct Pattern {
     readings: [GlobSet; 2],
     folders: GlobSet,
     finds_hidden: bool,
+    finds_markers: bool,
 }
 
 impl Pattern {
@@ -41,6 +42,7 @@ impl Pattern {
             readings: [false, true].map(|classes| set([glob(&rest, classes)])),
             folders: set(folders.flat_map(|folder| [glob(&folder, false), glob(&folder, true)])),
             finds_hidden: parts.iter().any(|part| part.starts_with('.')),
+            finds_markers: parts.iter().any(|part| part.starts_with('_')),
         }
     }
 
@@ -77,9 +79,16 @@ impl Pattern {
         name.split('/').all(|part| match part {
             "" | "." | ".." => false,
             _ if part.starts_with("~$") || part.starts_with(TEMPORARY) => false,
+            _ if is_marker(part) => self.finds_markers,
             _ => self.finds_hidden || !part.starts_with('.'),
         })
     }
+}
+
+/// What Spark, Hadoop and their like leave beside their data.
+fn is_marker(name: &str) -> bool {
+    let names = ["_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_spark_metadata"];
+    names.contains(&name) || ["_SUCCESS.", "_started_", "_committed_"].iter().any(|start| name.starts_with(start))
 }
 
 /// Each character, and whether it was escaped.
@@ -109,7 +118,7 @@ mod tests {
     #[test]
     fn what_a_pattern_selects() {
         let files = "a1.csv a2.csv a[1].csv b1.csv w?.csv wx.csv {x}.csv .h.csv ~$a.csv .phaseline-1.csv \
-                     d/e.csv d/f/g.csv .git/h.csv [o]/p.csv o/q.csv";
+                     d/e.csv d/f/g.csv .git/h.csv [o]/p.csv o/q.csv s/_SUCCESS s/_started_1 s/_temporary/t s/_u s/v";
         for (pattern, selected) in [
             ("in/a*.csv", "a1.csv a2.csv a[1].csv"),
             ("in/a[12].csv", "a1.csv a2.csv"),
@@ -126,6 +135,8 @@ mod tests {
             ("in/**/[egh].csv", "d/e.csv d/f/g.csv"),
             ("in/[o]/*.csv", "[o]/p.csv"),
             ("in/d*/**", "d/e.csv d/f/g.csv"),
+            ("in/s*/**", "s/_u s/v"),
+            ("in/s*/_S*", "s/_SUCCESS"),
         ] {
             let compiled = Pattern::new(pattern);
             let is_reached = |name: &&str| name.match_indices('/').all(|(end, _)| compiled.enters(&name[..end]));

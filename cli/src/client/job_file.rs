@@ -69,8 +69,9 @@ impl JobFile {
     fn missing(&self, file: &FileUse, is_folder: bool) -> Option<Diagnostic> {
         let path = self.folder.join(&file.path);
         let problem = match fs::metadata(&path) {
-            Ok(found) if found.is_dir() != is_folder => {
-                format!("it is {}a folder", if is_folder { "not " } else { "" })
+            Ok(found) if is_folder && !found.is_dir() => "it is not a folder".to_owned(),
+            Ok(found) if !is_folder && found.is_dir() => {
+                format!("it is a folder; for its files, write {}/*", file.path)
             }
             // Opening a pipe here would take its writer away from the step.
             Ok(found) if !found.is_file() => return None,

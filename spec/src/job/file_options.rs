@@ -19,6 +19,7 @@ const READING: &Uses = &[
     (&["delimiter"], &[Csv]),
     (&["sheet"], &[Xlsx]),
     (&["header", "columns", "null_values", "skip_rows", "skip_footer"], &[Csv, Xlsx]),
+    (&["rows_in"], &[Json, JsonLines]),
     (&["encoding"], &[Csv, Json, JsonLines]),
     (&["date_format", "decimal_separator", "thousands_separator"], &[Csv, Xlsx, Json, JsonLines]),
 ];
@@ -26,6 +27,7 @@ const WRITING: &Uses =
     &[(&["delimiter", "decimal_separator", "encoding"], &[Csv]), (&["sheet"], &[Xlsx]), (&["header"], &[Csv, Xlsx])];
 const MOST_SKIPPED_ROWS: u64 = 100_000;
 const LONGEST_SHEET: usize = 31;
+const LONGEST_ROWS_PATH: usize = 255;
 
 impl Reader<'_> {
     pub(super) fn reading(
@@ -47,13 +49,14 @@ impl Reader<'_> {
             connection,
             format,
             delimiter: fields.get("delimiter").and_then(|field| self.delimiter(field)).or(is_tabbed.then_some(b'\t')),
-            header: self.flag(fields, "header", true),
+            header: fields.get("header").and_then(|field| self.boolean(field)),
             columns: fields.get("columns").and_then(|field| self.columns(field)),
             null_values: fields.get("null_values").and_then(|field| self.words(field)).unwrap_or_default(),
             skip_rows,
             skip_footer,
             encoding: fields.get("encoding").and_then(|field| self.encoding(field)),
             sheet: fields.get("sheet").and_then(|field| self.path(field)).map(|name| name.text),
+            rows_in: fields.get("rows_in").and_then(|field| self.name(field, LONGEST_ROWS_PATH)).map(|path| path.text),
             date_format: fields.get("date_format").and_then(|field| self.date_format(field)),
             decimal_separator: self.decimal_separator(fields),
             thousands_separator: fields.get("thousands_separator").and_then(|field| self.thousands_separator(field)),

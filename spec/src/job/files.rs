@@ -83,6 +83,9 @@ impl Reader<'_> {
     fn naming(&mut self, fields: &Fields<'_>, path: &Located, phase: Phase) -> Option<Naming> {
         let name = path.text.rsplit('/').next().unwrap_or_default();
         let lower = name.to_ascii_lowercase();
+        // `*.csv*` and `*.csv.*` take compressed files too.
+        let lower =
+            if phase == Phase::Ingest && lower.ends_with('*') { lower.trim_end_matches(['*', '.']) } else { &lower };
         let mut endings = lower.split('.').skip(1).collect::<Vec<_>>();
         let compression = endings.last().and_then(|ending| find(COMPRESSIONS, ending));
         endings.truncate(endings.len() - usize::from(compression.is_some()));
@@ -93,11 +96,14 @@ impl Reader<'_> {
         };
         let naming = |(format, delimiter), is_tabbed| Naming { format, delimiter, is_tabbed, compression };
         let fault = |message: String| Fault::new(path.at, message);
+        let may_be_folder = phase == Phase::Ingest && !name.contains('*');
+        let in_folder = format!("for the files in a folder, write {}/*.csv", path.text.trim_end_matches('/'));
         let fault = if path.text.contains("://") {
             fault("`file` takes a path, not a URL".into())
                 .hint("put the bucket's URL under `connections`, and name it in the step's `connection`")
         } else if matches!(name, "" | "." | "..") {
-            fault(format!("`file` takes a file, not the folder {}", shown(&path.text)))
+            let fault = fault(format!("`file` takes a file, not the folder {}", shown(&path.text)));
+            if may_be_folder { fault.hint(in_folder) } else { fault }
         } else if let Some(field) = fields.get("format") {
             return self.choice(field, FORMATS).map(|format| naming(format, format.1 == b'\t'));
         } else if let Some(format) = find(FORMATS, ending).or_else(|| find(OTHER_ENDINGS, ending)) {
@@ -108,7 +114,10 @@ impl Reader<'_> {
             fault(format!("a .{ending} file cannot be read or written")).hint("use gzip (.gz) or zstd (.zst)")
         } else {
             let fault = fault(format!("the name {} does not tell the file's format", shown(name)));
-            return self.missing(fields, fault.hint("add `format: csv`, `tsv`, `json`, `jsonl`, `parquet` or `xlsx`"));
+            let hint = "add `format: csv`, `tsv`, `json`, `jsonl`, `parquet` or `xlsx`";
+            let hint =
+                if may_be_folder && ending.is_empty() { format!("{hint}; {in_folder}") } else { hint.to_owned() };
+            return self.missing(fields, fault.hint(hint));
         };
         self.faults.refuse(fault)
     }

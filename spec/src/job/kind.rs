@@ -114,7 +114,7 @@ const GROUPS: &[KeyGroup] = &[
         place: "an ingest or publish of a `file`",
     },
     KeyGroup {
-        keys: &["columns", "null_values", "skip_rows", "skip_footer", "date_format", "thousands_separator"],
+        keys: &["columns", "null_values", "skip_rows", "skip_footer", "rows_in", "date_format", "thousands_separator"],
         fits: Shape::reads_file,
         place: "an ingest of a `file`",
     },

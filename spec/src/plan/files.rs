@@ -32,7 +32,7 @@ pub struct ReadFile {
     pub connection: Option<String>,
     pub format: FileFormat,
     pub delimiter: Option<u8>,
-    pub header: bool,
+    pub header: Option<bool>,
     /// Replaces the header's names, or stands in for a missing header.
     pub columns: Option<Vec<String>>,
     /// Unquoted fields that mean NULL, besides the empty one.
@@ -42,6 +42,8 @@ pub struct ReadFile {
     /// A label of the WHATWG Encoding Standard, or `utf-8-bom`.
     pub encoding: Option<String>,
     pub sheet: Option<String>,
+    /// The keys that lead to the array of rows in a JSON document, as in `data.users`.
+    pub rows_in: Option<String>,
     /// As for `strftime`, or as in `DD/MM/YYYY`.
     pub date_format: Option<String>,
     pub decimal_separator: Option<char>,

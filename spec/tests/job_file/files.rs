@@ -50,6 +50,13 @@ fn other_spellings_of_options() {
 }
 
 #[test]
+fn what_is_left_open_and_what_a_pattern_tells() {
+    assert_eq!([read("a.csv").header, read("a.csv, header: true").header], [None, Some(true)]);
+    assert_eq!(read("a.json, rows_in: data.users").rows_in.unwrap(), "data.users");
+    assert_eq!([read("'*.csv*'").format, read("'*.jsonl.*'").format], [FileFormat::Csv, FileFormat::JsonLines]);
+}
+
+#[test]
 fn a_parameter_is_never_a_pattern() {
     assert_eq!(read("'${p}.csv'").pattern, None);
     assert_eq!(read("'${p}*.csv'").pattern.unwrap(), "a\\[\\**.csv");
@@ -78,6 +85,9 @@ fn refusals() {
         ("ingest", "rows: [n: 1], on_row_error: route", "no enabled step reads"),
         ("publish", "file: '*.csv'", "one file"),
         ("publish", "file: a.parquet.gz", "compressed already"),
+        ("ingest", "file: in/", "write in/*.csv"),
+        ("ingest", "file: in", "write in/*.csv"),
+        ("ingest", "file: a.csv, rows_in: data", "does not apply to a CSV file"),
         ("publish", "file: a.json, header: false", "does not apply to a JSON file"),
         ("publish", "file: a.xlsx, sheet: 'a/b'", "a name without"),
         ("publish", "file: a.csv, skip_rows: 1", "an ingest of a `file`"),

@@ -3,6 +3,7 @@
 use object_store::path::Path;
 use phaseline_engine::{Compression, File, Format, Layout, Location, ReadOptions, WriteOptions};
 use phaseline_proto::v1::{Success, operator};
+use phaseline_spec::Pattern;
 use phaseline_spec::plan::{self, Action, FileFormat, PerRow, ReadFile, RowWork, WriteFile};
 
 use phaseline_values::{Failure, Result, View};
@@ -108,6 +109,8 @@ fn read_options(file: ReadFile, schema: Vec<(String, String)>) -> ReadOptions {
         // A reader takes a byte-order mark in any case.
         encoding: file.encoding.map(|label| label.trim_end_matches("-bom").into()),
         sheet: file.sheet,
+        rows_in: file.rows_in,
+        searched_folder: file.pattern.map(|pattern| Pattern::new(&pattern).folder().into()),
         date_format: file.date_format,
         decimal_separator: file.decimal_separator,
         thousands_separator: file.thousands_separator,

@@ -88,7 +88,12 @@ impl Place {
     pub async fn existing_file(&self, name: &str) -> Result<File> {
         let (file, action) = (self.file(name).await?, format!("read the file {name}"));
         match &file.location {
-            Location::Local(path) => on_disk(&action, path, |path| path.metadata().map(drop)).await?,
+            Location::Local(path) => {
+                if on_disk(&action, path, LocalPath::metadata).await?.is_dir() {
+                    let problem = format!("cannot {action}: it is a folder; for its files, write {name}/*");
+                    return Err(Failure::data(problem));
+                }
+            }
             Location::Stored(store, path) => {
                 match store.head(path).await.map_err(|error| store_failure(&action, &error)) {
                     Err(failure) if failure.transient => return Err(failure),

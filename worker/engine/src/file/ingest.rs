@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use jiff::tz::TimeZone;
-use phaseline_values::column::{Spelling, spelled};
+use object_store::ObjectStoreExt;
+use phaseline_values::column::{Spelling, spelled, spelling};
 use phaseline_values::notation::{Origin, Stated, Survey};
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BatchSink, Failure, Result};
 
 use super::input::Input;
+use super::partitions::Partitions;
+use super::table::QUOTES_BLANKS;
 use super::union::{Placement, Union};
 use super::{File, Format, Location, ReadOptions, csv, json, parquet, xlsx};
 use crate::intake::{Intake, observe};
@@ -37,28 +40,41 @@ pub async fn read_files(
         intake = intake.with_notations(stated.clone());
     }
     let options = Arc::new(options);
-    let Some(first) = files.first() else {
+    if files.is_empty() {
         intake.open(named_columns(&options)).await?;
         return intake.finish();
-    };
+    }
 
-    // The first file stays open, since a pipe can be read only once.
-    let first = Reader::open(first.clone(), options.clone()).await?;
-    let mut union = Union::new(options.format);
-    union.add(&first.name, &first.schema)?;
-    let heads = stream::iter(files[1..].to_vec()).map({
+    let heads = stream::iter(files).map({
         let options = options.clone();
-        move |file| Reader::open(file, options.clone()).map(|reader| reader.map(|it| (it.name, it.schema)))
+        move |file| Reader::open(file.clone(), options.clone()).map(|opened| (file, opened))
     });
     let mut heads = heads.buffered(HEADS_AT_ONCE).boxed();
-    while let Some((name, schema)) = heads.try_next().await? {
-        union.add(&name, &schema)?;
+    let (mut union, mut files, mut on_files) = (Union::new(options.format), Vec::new(), Vec::new());
+    // The first file stays open, since a pipe can be read only once.
+    let (mut first, mut first_empty) = (None, None);
+    while let Some((file, opened)) = heads.next().await {
+        match opened {
+            Ok(reader) => {
+                union.add(&file.name, &reader.columns)?;
+                first.get_or_insert(reader);
+                files.push(file);
+            }
+            Err(failure) if !failure.transient && has_no_bytes(&file).await => {
+                on_files.push(format!("skipped {}, which is empty", file.name));
+                first_empty.get_or_insert(failure);
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+    if let Some(failure) = first_empty.filter(|_| files.is_empty()) {
+        return Err(failure);
     }
     let (schema, on_columns) = union.finish()?;
     intake.open(schema.clone()).await?;
 
     let all = Files { files, options, union, schema };
-    let (mut first, mut on_files) = (Some(first), Vec::new());
+
     for file in &all.files {
         let (mut reader, placement) = all.open(file, first.take()).await?;
         intake.begin(reader.origin(all.options.format))?;
@@ -69,9 +85,17 @@ pub async fn read_files(
             }
             intake.take(lines).await?;
         }
+        intake.note_text_cells(&reader.text_cells);
         on_files.extend(reader.outcome.await?);
     }
     Ok([at_most_a_few(on_files), at_most_a_few(on_columns), intake.finish()?].concat())
+}
+
+async fn has_no_bytes(file: &File) -> bool {
+    match &file.location {
+        Location::Local(path) => path.metadata().is_ok_and(|about| about.is_file() && about.len() == 0),
+        Location::Stored(store, path) => store.head(path).await.is_ok_and(|about| about.size == 0),
+    }
 }
 
 /// The columns of no file at all.
@@ -102,7 +126,7 @@ impl Files {
             Some(reader) => reader,
             None => Reader::open(file.clone(), self.options.clone()).await?,
         };
-        self.union.placement(&file.name, &reader.schema, &self.schema).map(|placement| (reader, placement))
+        self.union.placement(&file.name, &reader.columns.schema, &self.schema).map(|placement| (reader, placement))
     }
 
     /// Reads all the rows, only for their notation.
@@ -136,8 +160,10 @@ impl Files {
 /// A file whose columns are known. Dropping it stops its thread.
 struct Reader {
     name: String,
-    schema: SchemaRef,
+    columns: Partitions,
     pieces: RowReceiver,
+    /// The columns of only text cells, once a sheet has ended.
+    text_cells: Vec<String>,
     /// Whether the rows that came were all of them, and the remarks on the file.
     outcome: BoxFuture<'static, Result<Vec<String>>>,
 }
@@ -145,7 +171,8 @@ struct Reader {
 impl Reader {
     async fn open(file: File, options: Arc<ReadOptions>) -> Result<Self> {
         let name = file.name.clone();
-        let input = Input::open(file).await?;
+        let searched = options.searched_folder.as_deref().and_then(|folder| name.strip_prefix(folder));
+        let (searched, input) = (searched.unwrap_or_default().to_owned(), Input::open(file).await?);
         let (rows, mut pieces) = relay();
         let outcome = offload(move || match options.format {
             Format::Csv => csv::read(input, &options, &rows),
@@ -154,7 +181,13 @@ impl Reader {
             Format::Parquet => parquet::read(input, &rows).map(|()| Vec::new()),
         });
         match pieces.next().await {
-            Some(Piece::Columns(schema)) => Ok(Self { name, schema, pieces, outcome: outcome.boxed() }),
+            Some(Piece::Columns(schema)) => Ok(Self {
+                name,
+                columns: Partitions::of(&searched, &schema),
+                pieces,
+                text_cells: Vec::new(),
+                outcome: outcome.boxed(),
+            }),
             _ => {
                 drop(pieces);
                 Err(outcome.await.err().unwrap_or_else(|| Failure::internal(format!("{name} gave no columns"))))
@@ -164,10 +197,13 @@ impl Reader {
 
     fn origin(&self, format: Format) -> Origin {
         let unit = if matches!(format, Format::Xlsx | Format::Parquet) { "row" } else { "line" };
-        let delimiter = self.schema.metadata().get("phaseline.delimiter").and_then(|text| text.chars().next());
+        let delimiter = self.columns.schema.metadata().get("phaseline.delimiter").and_then(|text| text.chars().next());
         // In a file of one column, only the line's end parts the values.
         let delimiter = delimiter.or((format == Format::Csv).then_some('\n'));
-        Origin { place: format!("{}, {unit}", self.name), delimiter }
+        let quotes_blanks = self.columns.schema.metadata().contains_key(QUOTES_BLANKS);
+        let numbers = self.columns.schema.fields().iter().filter(|field| spelling(field) == Some(Spelling::Number));
+        let stored_numbers = numbers.map(|field| field.name().clone()).collect();
+        Origin { place: format!("{}, {unit}", self.name), delimiter, quotes_blanks, stored_numbers }
     }
 
     async fn next(&mut self, placement: &Placement) -> Result<Option<Lines>> {
@@ -175,8 +211,12 @@ impl Reader {
             Some(Piece::Lines(lines)) => lines,
             Some(Piece::Rows(batch)) => Lines::unnumbered(batch),
             Some(Piece::Columns(_)) => return Err(Failure::internal(format!("{} gave its columns twice", self.name))),
+            Some(Piece::TextCells(names)) => {
+                self.text_cells = names;
+                return Ok(None);
+            }
             None => return Ok(None),
         };
-        Ok(Some(Lines { batch: placement.apply(&lines.batch)?, ..lines }))
+        Ok(Some(Lines { batch: placement.apply(&self.columns.added_to(lines.batch)?)?, ..lines }))
     }
 }

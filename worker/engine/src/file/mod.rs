@@ -10,9 +10,11 @@ mod json;
 mod options;
 mod output;
 mod parquet;
+mod partitions;
 mod publish;
-mod union;
 mod table;
+mod text_cells;
+mod union;
 mod xlsx;
 
 use std::path::PathBuf;

@@ -24,6 +24,10 @@ pub struct ReadOptions {
     /// A label of the WHATWG Encoding Standard, such as `windows-1252`.
     pub encoding: Option<String>,
     pub sheet: Option<String>,
+    /// The keys that lead to the array of rows in a JSON document, as in `data.users`.
+    pub rows_in: Option<String>,
+    /// For a glob: the start of its files' names that no wildcard matched.
+    pub searched_folder: Option<String>,
     pub date_format: Option<String>,
     pub decimal_separator: Option<char>,
     pub thousands_separator: Option<char>,
@@ -35,7 +39,8 @@ pub struct ReadOptions {
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub delimiter: Option<u8>,
-    pub header: bool,
+    /// Left open, the first row is the header unless it looks like data.
+    pub header: Option<bool>,
     /// Replaces the header's names, or stands in for a missing header.
     pub columns: Option<Vec<String>>,
     /// Lines above the header.
@@ -63,14 +68,26 @@ impl ReadOptions {
         let (columns, null_values) = (None, Vec::new());
         Self {
             format,
-            layout: Layout { delimiter: None, header: true, columns, skip_rows: None, skip_footer: 0, null_values },
+            layout: Layout { delimiter: None, header: None, columns, skip_rows: None, skip_footer: 0, null_values },
             encoding: None,
             sheet: None,
+            rows_in: None,
+            searched_folder: None,
             date_format: None,
             decimal_separator: None,
             thousands_separator: None,
             schema: Vec::new(),
         }
+    }
+
+    pub(super) fn has_decimal_comma(&self) -> bool {
+        self.decimal_separator == Some(',') || self.thousands_separator == Some('.')
+    }
+}
+
+impl Layout {
+    pub(super) fn has_header(&self) -> bool {
+        self.header != Some(false)
     }
 }
 

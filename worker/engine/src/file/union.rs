@@ -1,6 +1,6 @@
 //! Matches the columns of a glob's files by name, and finds types that hold the values of them all.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
@@ -10,6 +10,7 @@ use phaseline_values::column::{self, Spelling};
 use phaseline_values::convert::to_field;
 use phaseline_values::{Failure, Result};
 
+use super::partitions::Partitions;
 use super::{Format, MAX_COLUMNS};
 use crate::columns::decimal_type;
 
@@ -32,6 +33,8 @@ struct Member {
     name: String,
     /// Where each of its columns is in the union.
     positions: Vec<usize>,
+    /// How many of those are in the file itself, before those of its folders.
+    own: usize,
 }
 
 /// How one file's batches become the union's.
@@ -48,7 +51,8 @@ impl Union {
         Self { format, columns: Vec::new(), alike: HashMap::new(), files: Vec::new() }
     }
 
-    pub fn add(&mut self, name: &str, schema: &Schema) -> Result<()> {
+    pub fn add(&mut self, name: &str, partitions: &Partitions) -> Result<()> {
+        let schema = &partitions.schema;
         let mut positions = Vec::new();
         for (field, found) in schema.fields().iter().zip(self.matches(schema)) {
             let position = found.unwrap_or(self.columns.len());
@@ -76,7 +80,8 @@ impl Union {
                 "with {name}, the files have more than {MAX_COLUMNS} different columns, which is the limit"
             )));
         }
-        self.files.push(Member { name: name.into(), positions });
+        let own = positions.len() - partitions.values.len();
+        self.files.push(Member { name: name.into(), positions, own });
         Ok(())
     }
 
@@ -95,9 +100,9 @@ impl Union {
 
     /// The columns, and a remark on each that some files lack.
     pub fn finish(&self) -> Result<(SchemaRef, Vec<String>)> {
-        let is_stranger = |file: &&Member| file.positions.iter().all(|&at| self.columns[at].files == 1);
+        let is_stranger = |file: &&Member| file.positions[..file.own].iter().all(|&at| self.columns[at].files == 1);
         // An empty JSON array has no columns to share.
-        let with_columns = || self.files.iter().filter(|file| !file.positions.is_empty());
+        let with_columns = || self.files.iter().filter(|file| file.own > 0);
         if let Some(file) = with_columns().rfind(is_stranger).filter(|_| with_columns().count() > 1) {
             return Err(Failure::data(format!(
                 "{} shares no column with the other files; narrow the pattern, or if the files have no header, \
@@ -115,7 +120,11 @@ impl Union {
             ))
         });
         let fields: Vec<_> = self.columns.iter().map(|column| column.field.clone()).collect();
-        Ok((Arc::new(Schema::new(fields)), remarks.collect()))
+        let of_folders: BTreeSet<_> = self.files.iter().flat_map(|file| &file.positions[file.own..]).collect();
+        let of_folders = of_folders.into_iter().map(|&at| {
+            format!("column {:?} comes from the names of the files' folders", self.columns[at].field.name())
+        });
+        Ok((Arc::new(Schema::new(fields)), of_folders.chain(remarks).collect()))
     }
 
     /// For a file that is now found to have the columns `own`.
@@ -151,7 +160,7 @@ impl Placement {
     }
 }
 
-fn folded(name: &str) -> String {
+pub(super) fn folded(name: &str) -> String {
     name.trim().to_lowercase()
 }
 

@@ -17,7 +17,7 @@ fn format(delimiter: u8, header: bool, columns: Option<&[&str]>, null_values: &[
     let mut options = ReadOptions::new(Format::Csv);
     options.layout = Layout {
         delimiter: Some(delimiter),
-        header,
+        header: Some(header),
         columns: columns.map(owned),
         null_values: owned(null_values),
         ..options.layout

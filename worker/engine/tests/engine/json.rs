@@ -175,3 +175,35 @@ async fn csv_values_are_written_as_their_types() {
     let source = csv_dataset("n,b,code\n-.50,TRUE,007\n").await;
     assert_eq!(written(source).await, "{\"n\":-0.50,\"b\":true,\"code\":\"007\"}\n");
 }
+
+#[tokio::test]
+async fn rows_in_picks_the_array() {
+    let options = ReadOptions { rows_in: Some("data.users".into()), ..ReadOptions::new(Format::Json) };
+    let files = [
+        r#"{"n": 2, "data": {"x": [{}], "users": [{"a":1}, {"a":2}]}, "next": null}"#,
+        r#"{"data.users": [{"a":1}]} {"data": {"users": []}} {"data": {"users": [{"a":2}]}}"#,
+        r#"[{"data": [{"users": [{"a":1}]}, {"users": [{"a":2}]}]}]"#,
+    ];
+    for content in files {
+        let (rows, remarks) = parse(content, options.clone()).await.unwrap();
+        assert_eq!((&*rows.shown(), remarks), ("a / 1 / 2", vec![]));
+    }
+    for (content, words) in [
+        (r#"{"error": 1}"#, r#"has the keys ["error"]"#),
+        (r#"{"data": null}"#, "this is no object"),
+        (r#"{"data": {"users": {}}}"#, "takes an array"),
+        (r#"{"data": {"users": [{"a":1}]}"#, "it ends before"),
+        (r#"{"data": {"users": []},}"#, "no trailing comma"),
+    ] {
+        assert_fails(parse(content, options.clone()).await, words);
+    }
+    let (_, remarks) = parse(files[0], ReadOptions::new(Format::Json)).await.unwrap();
+    assert!(remarks[0].contains("set `rows_in: data.users`"), "{remarks:?}");
+}
+
+#[tokio::test]
+async fn keys_are_named_as_a_header_s_cells_are() {
+    let (rows, remarks) = parse(r#"[{"":3,"id":1,"ID":2}]"#, ReadOptions::new(Format::Json)).await.unwrap();
+    assert_eq!(rows.shown(), parse(",id,ID\n3,1,2", ReadOptions::new(Format::Csv)).await.unwrap().0.shown());
+    assert_eq!(remarks, ["the.file: column 1 has no name, and is read as column_1"]);
+}

@@ -38,7 +38,7 @@ pub(super) fn choose(sample: Sample, layout: &Layout) -> Result<u8, [u8; 2]> {
     prefer(&mut trials, |trial| trial.agreeing == trial.records.len());
     let most = trials.iter().map(|trial| trial.agreeing).max().unwrap_or(0);
     trials.retain(|trial| trial.agreeing * 2 >= most);
-    if layout.header && trials.iter().any(|trial| trial.agreeing < trial.records.len()) {
+    if layout.has_header() && trials.iter().any(|trial| trial.agreeing < trial.records.len()) {
         prefer(&mut trials, Trial::starts_with_names);
     }
     let most = trials.iter().map(|trial| trial.agreeing).max();
@@ -119,7 +119,7 @@ impl<'s> Trial<'s> {
             return false;
         }
         let Some(first_split) = self.records.iter().position(|fields| fields.len() > 1) else { return true };
-        let is_told = layout.columns.is_some() || (layout.header && layout.skip_rows.is_some() && first_split > 0);
+        let is_told = layout.columns.is_some() || (layout.has_header() && layout.skip_rows.is_some() && first_split > 0);
         if first_split == 0 && !is_told {
             return false;
         }

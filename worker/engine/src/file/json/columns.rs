@@ -7,10 +7,12 @@ use phaseline_values::column::{Content, Spelling, spelled, with_content};
 use phaseline_values::{Failure, Result, json};
 
 use super::rows::Row;
-use super::syntax::marked_bytes;
+use super::syntax::{marked_bytes, parse};
 use crate::file::MAX_COLUMNS;
 
 const MAX_NESTING: usize = 128;
+/// How deep a lone object is searched for what may be its rows.
+const SEARCHED_LEVELS: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Columns {
@@ -32,8 +34,9 @@ struct Column {
     number: Option<u64>,
     string: Option<u64>,
     is_nested: bool,
-    /// Whether a value is an array that starts with an object.
-    has_objects: bool,
+    /// Of the first row's value: whether it is an object, and the size and path of its largest array of objects.
+    is_object: bool,
+    objects: Option<(usize, String)>,
 }
 
 impl Columns {
@@ -92,11 +95,16 @@ impl Columns {
 
     /// For a file whose user may have expected the objects in one of its values as the rows.
     pub fn lone_row_remark(&self, file: &str) -> Option<String> {
-        let name = &self.columns.iter().find(|column| column.has_objects && self.objects == 1)?.name;
-        Some(format!(
-            "{file} is one object, and so one row, with {name:?} as a json column; \
-             the objects in an array are the rows only if the file holds nothing else"
-        ))
+        let arrays = self.columns.iter().filter_map(|column| column.objects.as_ref());
+        let advice = match arrays.max_by_key(|(bytes, _)| bytes) {
+            _ if self.objects != 1 => return None,
+            Some((_, path)) => format!("if the rows are the objects in {path:?}, set `rows_in: {path}`"),
+            None if self.columns.iter().all(|column| column.is_object) => {
+                "for several rows, save it as an array with an object for each".to_owned()
+            }
+            None => return None,
+        };
+        Some(format!("{file} is one object, and so one row; {advice}"))
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -137,8 +145,10 @@ impl Column {
             }
             Some(b'{' | b'[') => {
                 self.is_nested = true;
-                self.has_objects |=
-                    value.strip_prefix('[').is_some_and(|items| items.trim_ascii_start().starts_with('{'));
+                if self.last_object == 1 {
+                    self.is_object = value.starts_with('{');
+                    self.objects = largest_array(value, &self.name, SEARCHED_LEVELS);
+                }
                 return Ok(());
             }
             _ => &mut self.number,
@@ -158,6 +168,19 @@ impl Column {
             _ => plain(DataType::Utf8),
         }
     }
+}
+
+/// The size and the path of the largest array of objects in `value`, which lies at `path`.
+fn largest_array(value: &str, path: &str, levels: usize) -> Option<(usize, String)> {
+    if let Some(items) = value.strip_prefix('[') {
+        return items.trim_ascii_start().starts_with('{').then(|| (value.len(), path.to_owned()));
+    }
+    let (mut members, levels) = (Vec::new(), levels.checked_sub(1)?);
+    parse(value, &mut members).ok()?;
+    let nested = members.into_iter().filter(|(_, inner)| value[inner.clone()].starts_with(['{', '[']));
+    let arrays =
+        nested.filter_map(|(key, inner)| largest_array(&value[inner], &json::unquoted(&value[key]).ok()?, levels));
+    arrays.max().map(|(bytes, rest)| (bytes, format!("{path}.{rest}")))
 }
 
 /// `value` is valid JSON.

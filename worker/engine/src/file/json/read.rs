@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use phaseline_values::column::{Content, Spelling, content, spelled};
+use phaseline_values::column::{Content, Spelling, content, spelled, spelling};
 use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result, json};
 
 use super::columns::Columns;
@@ -14,6 +14,7 @@ use super::text::Text;
 use crate::columns::{conform, retyped};
 use crate::file::decoding::Decoding;
 use crate::file::input::Input;
+use crate::file::table::usable_names;
 use crate::file::{Format, ReadOptions};
 use crate::relay::{Lines, Piece, RowSender};
 
@@ -21,9 +22,11 @@ use crate::relay::{Lines, Piece, RowSender};
 pub(in crate::file) fn read(input: Input, options: &ReadOptions, rows: &RowSender) -> Result<Vec<String>> {
     let (name, passes) = (input.name.clone(), Passes { options, rows });
     let (input, mut columns, wrapper) = passes.survey(input.rereadable(rows)?)?;
-    let fields = columns.fields();
+    let (fields, mut remarks) = (columns.fields(), columns.remarks(&name));
+    let keys: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
+    let named = fields.iter().zip(usable_names(&keys, &name, &mut remarks));
     let schema = match (&fields[..], columns.first_fault.take()) {
-        ([_, ..], _) => Schema::new(fields.clone()),
+        ([_, ..], _) => Schema::new(named.map(|(field, name)| field.clone().with_name(name)).collect::<Vec<_>>()),
         ([], Some(fault)) => return Err(fault),
         ([], None) if columns.objects > 0 => {
             return Err(Failure::data(format!("the objects of {name} have no keys, so its columns are unknown")));
@@ -33,14 +36,14 @@ pub(in crate::file) fn read(input: Input, options: &ReadOptions, rows: &RowSende
             Schema::new(names.collect::<Vec<_>>())
         }
     };
-    let mut remarks = columns.remarks(&name);
+
     match &wrapper {
         Some(key) => remarks.push(format!("{name}: the rows are the objects in {key:?}")),
-        None if options.format == Format::Json => remarks.extend(columns.lone_row_remark(&name)),
+        None if passes.may_be_wrapped() => remarks.extend(columns.lone_row_remark(&name)),
         None => {}
     }
 
-    let mut batch = Batch::new(Arc::new(schema));
+    let mut batch = Batch::new(Arc::new(schema), options.has_decimal_comma());
     rows.blocking_send(Piece::Columns(batch.schema.clone()))?;
     let (_, found) = passes.run(input, wrapper.is_some(), |row| {
         batch.push(&row, &mut columns)?;
@@ -58,9 +61,13 @@ struct Passes<'a> {
 }
 
 impl Passes<'_> {
+    fn may_be_wrapped(&self) -> bool {
+        self.options.format == Format::Json && self.options.rows_in.is_none()
+    }
+
     /// The columns, and the key that wraps the rows if one does. A line of JSON Lines is always a row.
     fn survey(&self, mut input: Input) -> Result<(Input, Columns, Option<String>)> {
-        let mut as_wrapped = self.options.format == Format::Json;
+        let mut as_wrapped = self.may_be_wrapped();
         loop {
             let mut columns = Columns::default();
             let wrapper;
@@ -81,6 +88,8 @@ impl Passes<'_> {
         let mut rows = Rows::new(Text::new(decoding, self.rows), visit);
         let wrapper = if as_wrapped {
             rows.wrapped()?
+        } else if let Some(path) = &self.options.rows_in {
+            rows.within(path).map(|()| None)?
         } else {
             rows.all(self.options.format == Format::JsonLines).map(|()| None)?
         };
@@ -96,6 +105,7 @@ struct Batch {
     schema: SchemaRef,
     /// With each column, whether it keeps its values as JSON.
     columns: Vec<(StringBuilder, bool)>,
+    has_decimal_comma: bool,
     numbers: Vec<u64>,
     faulty: Vec<(u32, Failure)>,
     bytes: usize,
@@ -103,11 +113,12 @@ struct Batch {
 }
 
 impl Batch {
-    fn new(schema: SchemaRef) -> Self {
+    fn new(schema: SchemaRef, has_decimal_comma: bool) -> Self {
         let columns = schema.fields().iter();
         let columns = columns.map(|field| (StringBuilder::with_capacity(0, 0), content(field) == Some(Content::Json)));
         Self {
             columns: columns.collect(),
+            has_decimal_comma,
             schema,
             numbers: Vec::new(),
             faulty: Vec::new(),
@@ -123,6 +134,14 @@ impl Batch {
                 {
                     match self.columns.get_mut(position).ok_or_else(|| row.failure(changed("the file")))? {
                         (values, true) => values.append_value(on_one_line(value, &mut self.buffer)),
+                        // A number reads one way only, so among strings it takes the notation that the job states for them.
+                        (values, false)
+                            if self.has_decimal_comma
+                                && !value.starts_with('"')
+                                && spelling(self.schema.field(position)).is_none() =>
+                        {
+                            values.append_value(value.replace('.', ","));
+                        }
                         (values, false) => values.append_value(json::unquoted(value).map_err(|why| row.failure(why))?),
                     }
                 }

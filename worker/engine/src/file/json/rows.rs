@@ -10,6 +10,7 @@ use super::text::Text;
 /// A value this close to the end of the window may go on, or be at fault only because it is cut there.
 const LOOKAHEAD_BYTES: usize = 16;
 const MAX_QUOTED_BYTES: usize = 16 << 10;
+const MAX_LISTED_KEYS: usize = 20;
 const NO_OBJECT: &str = "a row must be a JSON object, such as {\"id\": 1}";
 
 pub(super) struct Row<'t> {
@@ -112,6 +113,84 @@ impl<'r, V: FnMut(Row) -> Result<()>> Rows<'r, V> {
         Ok(key.filter(|_| is_all))
     }
 
+    /// Visits the rows in the array that the dotted `path` leads to, in each of the file's documents.
+    pub fn within(&mut self, path: &str) -> Result<()> {
+        loop {
+            match self.text.peek()? {
+                Some(b'[') => self.list(b']', |rows| rows.member(path))?,
+                _ => self.member(path)?,
+            }
+            if self.text.peek()?.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Goes through the object that starts here, for the rows at `path` within it.
+    fn member(&mut self, path: &str) -> Result<()> {
+        if self.text.peek()? != Some(b'{') {
+            return Err(self.text.fault(format!("`rows_in` looks for {path:?} here, but this is no object")));
+        }
+        let (mut others, mut is_found) = (Vec::new(), false);
+        self.list(b'}', |rows| {
+            let key = rows.key()?;
+            // A key may hold dots itself.
+            let rest = path.strip_prefix(&key).filter(|rest| rest.is_empty() || rest.starts_with('.'));
+            is_found |= rest.is_some();
+            match (rest, rows.text.peek()?) {
+                (Some(""), Some(b'[')) => rows.array(false).map(drop),
+                (Some(""), _) => Err(rows.text.fault(format!("`rows_in` takes an array, which {key:?} is not"))),
+                (Some(rest), Some(b'[')) => rows.list(b']', |rows| rows.member(&rest[1..])),
+                (Some(rest), _) => rows.member(&rest[1..]),
+                (None, _) => {
+                    others.extend((others.len() < MAX_LISTED_KEYS).then_some(key));
+                    rows.sound_value().map(|length| rows.text.advance(length))
+                }
+            }
+        })?;
+        let lacks = || format!("`rows_in` looks for {path:?}, but the object that ends here has the keys {others:?}");
+        if is_found { Ok(()) } else { Err(self.text.fault(lacks())) }
+    }
+
+    /// Moves past a key and its colon.
+    fn key(&mut self) -> Result<String> {
+        if self.text.peek()? != Some(b'"') {
+            return Err(self.misplaced("a key needs double quotes"));
+        }
+        let length = self.sound_value()?;
+        let key = json::unquoted(&self.text.rest()[..length]).map_err(|why| self.text.fault(why))?.to_string();
+        self.text.advance(length);
+        if self.text.take(b':')? { Ok(key) } else { Err(self.misplaced("a colon is missing")) }
+    }
+
+    /// Calls `item` at each item of the array or object that starts here.
+    fn list(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.text.advance(1);
+        let mut has_more = !self.text.take(close)?;
+        while has_more {
+            item(self)?;
+            has_more = self.next_item(close)?;
+        }
+        Ok(())
+    }
+
+    /// Moves past a comma, or else past the list's end.
+    #[inline]
+    fn next_item(&mut self, close: u8) -> Result<bool> {
+        if self.text.take(close)? {
+            return Ok(false);
+        }
+        if !self.text.take(b',')? {
+            return Err(self.misplaced(&format!("a comma or the closing {} is missing", char::from(close))));
+        }
+        if self.text.peek()? == Some(close) { Err(self.misplaced(TRAILING_COMMA)) } else { Ok(true) }
+    }
+
+    #[inline]
+    fn sound_value(&mut self) -> Result<usize> {
+        self.value()?.map_err(|flaw| self.text.fault_at(flaw.offset, &flaw))
+    }
+
     /// With `only_objects`, gives up and returns false at any other value.
     fn array(&mut self, only_objects: bool) -> Result<bool> {
         self.text.advance(1);
@@ -119,18 +198,13 @@ impl<'r, V: FnMut(Row) -> Result<()>> Rows<'r, V> {
             return Ok(true);
         }
         loop {
-            match self.text.peek()? {
-                Some(b']') => return Err(self.misplaced(TRAILING_COMMA)),
-                Some(next) if only_objects && next != b'{' => return Ok(false),
-                _ => {}
+            if self.text.peek()?.is_some_and(|next| only_objects && next != b'{') {
+                return Ok(false);
             }
-            let length = self.value()?.map_err(|flaw| self.text.fault_at(flaw.offset, &flaw))?;
+            let length = self.sound_value()?;
             self.emit(length, None)?;
-            if self.text.take(b']')? {
+            if !self.next_item(b']')? {
                 return Ok(true);
-            }
-            if !self.text.take(b',')? {
-                return Err(self.misplaced("a comma or the closing ] is missing"));
             }
         }
     }

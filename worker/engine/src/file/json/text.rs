@@ -108,7 +108,7 @@ impl<'r> Text<'r> {
         }
         if pending > MAX_ROW_BYTES {
             let limit = MAX_ROW_BYTES >> 20;
-            let advice = "a file of rows is an array of objects, or has one object on each line";
+            let advice = "the rows are an array of objects, one object on each line, or the array that `rows_in` names";
             return Err(self.fault(format!("the row is longer than {limit} MiB, which is the limit; {advice}")));
         }
         self.place.dropped += self.window[self.place.line_start..self.start].chars().count();

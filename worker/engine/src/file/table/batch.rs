@@ -9,15 +9,18 @@ use arrow::error::ArrowError;
 use phaseline_values::{BATCH_BYTES, BATCH_ROWS, Failure, Result};
 
 use super::header::Header;
-use super::row::{Field, Quoting, Row};
+use super::row::{Field, Quoting, Row, looks_like_value};
 use super::{Place, counted};
 use crate::relay::Lines;
 
 /// How much of a faulty row its failure repeats.
 const SHOWN_BYTES: usize = 16 << 10;
+const LONGEST_FOOTER_ROWS: usize = 20;
 
 pub(super) struct Batch {
-    header: Header,
+    pub header: Header,
+    /// The file quotes every field, so quotes do not keep one from being NULL.
+    quotes_all: bool,
     schema: SchemaRef,
     columns: Vec<Column>,
     numbers: Vec<u64>,
@@ -31,12 +34,14 @@ struct Fault {
     what: String,
     /// The row's text, if it does not fit the columns.
     written: Option<String>,
+    /// It holds too little to be a row of the table.
+    may_be_footer: bool,
 }
 
 impl Batch {
-    pub fn new(header: Header, schema: SchemaRef) -> Self {
+    pub fn new(header: Header, schema: SchemaRef, quotes_all: bool) -> Self {
         let columns = header.names.iter().map(|_| Column::with_capacity(0, 0)).collect();
-        Self { header, schema, columns, numbers: Vec::new(), faults: Vec::new(), bytes: 0, is_first: true }
+        Self { header, quotes_all, schema, columns, numbers: Vec::new(), faults: Vec::new(), bytes: 0, is_first: true }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,7 +62,7 @@ impl Batch {
         let fields = row.fields.get(self.header.margin..).unwrap_or_default();
         if fields.len() >= self.columns.len() && !self.header.spaced {
             for (column, field) in self.columns.iter_mut().zip(fields) {
-                column.push(field, row.text, null_values);
+                column.push(field, row.text, null_values, self.quotes_all);
             }
         } else {
             for (index, column) in self.columns.iter_mut().enumerate() {
@@ -65,7 +70,7 @@ impl Batch {
                 if self.header.spaced && index > 0 && field.quoting == Quoting::Bare {
                     field.range.start += row.text[field.range.clone()].iter().take_while(|&&byte| byte == b' ').count();
                 }
-                column.push(&field, row.text, null_values);
+                column.push(&field, row.text, null_values, self.quotes_all);
             }
         }
         self.numbers.push(row.number);
@@ -83,14 +88,22 @@ impl Batch {
             None => misfit.unwrap_or_default(),
         };
         self.bytes += what.len() + written.as_ref().map_or(0, String::len);
-        self.faults.push(Fault { index: self.numbers.len(), what, written });
+        let mut filled = row.fields.iter().filter(|field| !field.is_blank(row.text));
+        let may_be_footer = written.is_some()
+            && filled.next().is_some_and(|first| !looks_like_value(&first.trimmed(row.text)))
+            && filled.count() < self.columns.len().div_ceil(2);
+        self.faults.push(Fault { index: self.numbers.len(), what, written, may_be_footer });
     }
 
     /// At the end of the file: misshapen rows with nothing after them may be a footer, beyond the `skipped` rows of it.
     pub fn suspect_footer(&mut self, skipped: u64) {
         let last_rows = self.faults.iter_mut().rev().zip((0..self.numbers.len()).rev());
         let footer: Vec<_> =
-            last_rows.take_while(|(fault, index)| fault.index == *index && fault.written.is_some()).collect();
+            last_rows.take_while(|(fault, index)| fault.index == *index && fault.may_be_footer).collect();
+        let is_most_of_the_file = self.is_first && footer.len() > 3 * (self.numbers.len() - footer.len());
+        if is_most_of_the_file || footer.len() > LONGEST_FOOTER_ROWS {
+            return;
+        }
         let rows = footer.len() as u64 + skipped;
         for (fault, _) in footer {
             fault.what +=
@@ -103,7 +116,7 @@ impl Batch {
         let batch = columns.and_then(|columns| RecordBatch::try_new(self.schema.clone(), columns));
         let batch = batch.map_err(|error| Failure::internal(error.to_string()))?;
         let numbers = std::mem::replace(&mut self.numbers, Vec::with_capacity(batch.num_rows()));
-        let faulty = self.faults.drain(..).map(|Fault { index, what, written }| {
+        let faulty = self.faults.drain(..).map(|Fault { index, what, written, .. }| {
             let written = written.map(|text| format!(". The row reads: {text}")).unwrap_or_default();
             (index as u32, place.fault(numbers[index], what + &written))
         });
@@ -127,9 +140,12 @@ impl Column {
     }
 
     #[inline]
-    fn push(&mut self, field: &Field, text: &[u8], null_values: &[String]) {
-        let is_null = field.quoting == Quoting::Bare
-            && (field.range.is_empty() || null_values.iter().any(|null| null.as_bytes() == &text[field.range.clone()]));
+    fn push(&mut self, field: &Field, text: &[u8], null_values: &[String], quotes_all: bool) {
+        let is_listed = || null_values.iter().any(|null| null.as_bytes() == &text[field.range.clone()]);
+        let is_null = match field.quoting {
+            Quoting::Bare => field.range.is_empty() || is_listed(),
+            _ => quotes_all && is_listed(),
+        };
         if !is_null {
             field.copy(text, &mut self.values);
         }

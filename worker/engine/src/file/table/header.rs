@@ -1,8 +1,11 @@
 //! Names the columns of a table, and holds each row to that shape.
 
+use std::fmt::Display;
+
 use phaseline_values::{Failure, Result};
 
-use super::row::{HeldRow, Row};
+use super::first_row::{Likeness, likeness};
+use super::row::{HeldRow, Quoting, Row};
 use super::title::{Shape, Start, find_start};
 use super::{Place, counted};
 use crate::columns::distinct_names;
@@ -29,15 +32,16 @@ impl Header {
         remarks: &mut Vec<String>,
     ) -> Result<(Self, &'h [HeldRow])> {
         let shapes: Vec<_> = opening.iter().map(Shape::of).collect();
-        let title_rows = title_rows(opening, &shapes, layout, place, remarks)?;
+        let has_row_names = !place.is_sheet() && has_row_names(opening, &shapes, layout);
+        let title_rows = if has_row_names { 0 } else { title_rows(opening, &shapes, layout, place, remarks)? };
         let (rows, shapes) = (&opening[title_rows..], &shapes[title_rows..]);
         let first = rows.first().map(HeldRow::row);
-        let heading = first.as_ref().filter(|_| layout.header);
+        let heading = first.as_ref().filter(|_| layout.has_header());
         let data = &rows[usize::from(heading.is_some())..];
         if let Some(Row { fault: Some(fault), number, .. }) = heading {
             return Err(place.fault(*number, format!("{fault}; if this is not the header, set `skip_rows`")));
         }
-        let has_margin = place.is_sheet() || (layout.header && layout.columns.is_none());
+        let has_margin = place.is_sheet() || (layout.has_header() && layout.columns.is_none() && !has_row_names);
         let margin = shapes.iter().filter(|shape| has_margin && shape.right > 0).map(|shape| shape.left).min();
         let margin = margin.unwrap_or(0);
 
@@ -53,10 +57,11 @@ impl Header {
                     "{place} is empty{apart_from}, so its columns are unknown; give it a header, or name them with `columns`"
                 )));
             }
-            (None, Some(row)) if layout.header => {
+            (None, Some(row)) if layout.has_header() => {
                 let names = row.fields[margin.min(row.fields.len() - 1)..shapes[0].right.max(1)].iter();
                 let origin = format!("the header on {} {}", place.unit(), row.number);
-                (names.map(|field| field.trimmed(row.text)).collect(), origin)
+                let unnamed = has_row_names.then(String::new).into_iter();
+                (unnamed.chain(names.map(|field| field.trimmed(row.text))).collect(), origin)
             }
             (None, Some(row)) => {
                 let widest = shapes.iter().map(|shape| shape.right).max().filter(|_| place.is_sheet());
@@ -71,7 +76,14 @@ impl Header {
         }
         let width = (margin + names.len()).max(padded_width(heading, data, margin + names.len()));
         let header = Self { names, margin, spaced, width, origin };
+        if let Some(row) = heading.filter(|_| has_row_names && layout.columns.is_some()) {
+            remarks.push(format!("{place}: the header on line {} has no name for the first column", row.number));
+        }
+        let heading = heading.filter(|_| !has_row_names);
         header.check_opening(heading, data, place)?;
+        if let Some(row) = heading.filter(|_| layout.header.is_none()) {
+            remarks.extend(header.check_names(row, data, layout, place)?);
+        }
         Ok((header, data))
     }
 
@@ -95,6 +107,24 @@ impl Header {
         Some(format!("column {column} has a value but no name in {origin}; name all columns there, or with `columns`"))
     }
 
+    /// Fails if a first row that the job says nothing of looks like data, and remarks on one that may be.
+    fn check_names(&self, row: &Row, data: &[HeldRow], layout: &Layout, place: &Place) -> Result<Option<String>> {
+        let (unit, shown, is_replaced) = (place.unit(), row.shown(80), layout.columns.is_some());
+        let own = row.fields.iter().skip(self.margin).map(|field| field.trimmed(row.text).to_lowercase());
+        if is_replaced && own.zip(&self.names).any(|(own, name)| own == name.to_lowercase()) {
+            return Ok(None);
+        }
+        let advice = "set `header: false` if it is data, or `header: true` if it names the columns";
+        match (likeness(row, data, self.margin, layout), is_replaced) {
+            (Likeness::Data, _) | (Likeness::Years | Likeness::WholeNumbers, true) => Err(place.fault(
+                row.number,
+                format!("the {unit} looks like data, not like a header; {advice}. It reads: {shown}"),
+            )),
+            (Likeness::Names | Likeness::Years, false) => Ok(None),
+            _ => Ok(Some(format!("{place}: {unit} {} is taken as the header ({shown}); {advice}", row.number))),
+        }
+    }
+
     /// A header that suits no row is at fault itself, which rejecting row after row would hide.
     fn check_opening(&self, heading: Option<&Row>, data: &[HeldRow], place: &Place) -> Result<()> {
         if let Some(row) = heading
@@ -113,6 +143,27 @@ impl Header {
     }
 }
 
+/// Whether each row starts with a name of its own, which the header has no field for: R's `write.table` does that.
+fn has_row_names(opening: &[HeldRow], shapes: &[Shape], layout: &Layout) -> bool {
+    let [heading, data @ ..] = opening else { return false };
+    let (heading, rows): (_, Vec<_>) = (heading.row(), data.iter().map(HeldRow::row).collect());
+    let width = heading.fields.len() + 1;
+    let is_one_short = rows.iter().all(|row| row.fields.len() == width)
+        && shapes[0].right + 1 == width
+        && shapes.iter().any(|shape| shape.right == width);
+    let is_as_told = layout.columns.as_ref().is_none_or(|columns| columns.len() == width);
+    if !layout.has_header() || !is_one_short || !is_as_told || data[0].after_gap {
+        return false;
+    }
+    let mut names = heading.fields.iter().chain(rows.iter().map(|row| &row.fields[0]));
+    let quotes_names = names.all(|field| field.quoting != Quoting::Bare);
+    let is_numbered = (1..).zip(&rows).all(|(number, row)| row.fields[0].trimmed(row.text).parse() == Ok(number));
+    let has_bare_values = rows.iter().flat_map(|row| row.fields).any(|field| field.quoting == Quoting::Bare);
+    let starts_here = layout.skip_rows.is_some() || matches!(find_start(shapes, false), Start::At(0));
+    let is_named = layout.columns.is_some() && shapes[0].could_be_names();
+    quotes_names && is_numbered || starts_here && (is_named || quotes_names && has_bare_values)
+}
+
 /// How many of the first rows lie above the header.
 fn title_rows(
     opening: &[HeldRow],
@@ -121,7 +172,7 @@ fn title_rows(
     place: &Place,
     remarks: &mut Vec<String>,
 ) -> Result<usize> {
-    if !layout.header || layout.skip_rows.is_some() {
+    if !layout.has_header() || layout.skip_rows.is_some() {
         return Ok(0);
     }
     let (unit, number) = (place.unit(), |at: usize| opening[at].row().number);
@@ -136,14 +187,14 @@ fn title_rows(
             ));
             Ok(at)
         }
-        Start::Doubtful(at) => Err(place.fault(
+        Start::Doubtful { first, later: at } => Err(place.fault(
             number(at),
             format!(
                 "the header may be this {unit}, below a title, or {unit} {}; set `skip_rows: {}` for this one, \
                  or `skip_rows: {}` for that one{}",
-                number(0),
+                number(first),
                 number(at) - 1,
-                number(0) - 1,
+                number(first) - 1,
                 if place.is_sheet() { "" } else { ", and check `delimiter`" }
             ),
         )),
@@ -160,7 +211,11 @@ fn padded_width(heading: Option<&Row>, data: &[HeldRow], named: usize) -> usize 
     heading.map(width).max(of_rows).unwrap_or(0)
 }
 
-fn usable_names(written: &[String], place: &Place, remarks: &mut Vec<String>) -> Vec<String> {
+pub(in crate::file) fn usable_names(
+    written: &[String],
+    place: &impl Display,
+    remarks: &mut Vec<String>,
+) -> Vec<String> {
     let filled: Vec<_> = (1..)
         .zip(written)
         .map(|(position, name)| if name.is_empty() { default_name(position) } else { name.clone() })

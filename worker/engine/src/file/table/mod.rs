@@ -1,6 +1,7 @@
 //! Finds the table in the rows of a CSV file or a sheet: what lies above and below it, its header, and its data.
 
 mod batch;
+mod first_row;
 mod header;
 mod row;
 mod title;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use batch::Batch;
 use header::Header;
+pub(super) use header::usable_names;
 use phaseline_values::column::{Spelling, spelled};
 use phaseline_values::{Failure, Result};
 use row::HeldRow;
@@ -24,6 +26,9 @@ use crate::relay::{Piece, RowSender};
 pub(super) const OPENING_ROWS: usize = 100;
 const OPENING_BYTES: usize = 4 << 20;
 const MAX_FOOTER_BYTES: usize = 2 * MAX_ROW_BYTES;
+
+/// A key in the schema's metadata: the file writes an empty field as `""`.
+pub(super) const QUOTES_BLANKS: &str = "phaseline.quotes_blanks";
 
 /// Where a table is, for messages.
 pub(super) struct Place {
@@ -79,6 +84,9 @@ pub(super) struct Table<'t> {
     /// The first rows, until the header is known and `batch` starts.
     opening: Vec<HeldRow>,
     batch: Option<Batch>,
+    /// By column of a sheet, the last row whose cell is not text.
+    last_stored: Vec<u64>,
+    first_data_row: u64,
     after_gap: bool,
     empty_rows: u64,
     remarks: Vec<String>,
@@ -96,10 +104,18 @@ impl<'t> Table<'t> {
             spare: HeldRow::default(),
             opening: Vec::new(),
             batch: None,
+            last_stored: Vec::new(),
+            first_data_row: 0,
             after_gap: false,
             empty_rows: 0,
             remarks: Vec::new(),
         }
+    }
+
+    /// For a sheet's cell that holds a number, a date or a boolean.
+    pub fn note_stored(&mut self, row: u64, column: usize) {
+        self.last_stored.resize(self.last_stored.len().max(column + 1), 0);
+        self.last_stored[column] = row;
     }
 
     pub fn skip_empty(&mut self, rows: u64) {
@@ -125,6 +141,11 @@ impl<'t> Table<'t> {
         if let Some(batch) = self.batch.as_mut().filter(|batch| !batch.is_empty()) {
             batch.suspect_footer(self.layout.skip_footer);
             self.sender.blocking_send(Piece::Lines(batch.take(self.place)?))?;
+        }
+        if let Some(Batch { header, .. }) = self.batch.as_ref().filter(|_| self.place.is_sheet()) {
+            let is_text = |column: &usize| self.last_stored.get(*column).is_none_or(|&row| row < self.first_data_row);
+            let names = (header.margin..).zip(&header.names).filter(|(column, _)| is_text(column));
+            self.sender.blocking_send(Piece::TextCells(names.map(|(_, name)| name.clone()).collect()))?;
         }
         for (count, what) in [(self.empty_rows, "empty row"), (self.footer.len() as u64, "footer row")] {
             if count > 0 {
@@ -178,10 +199,16 @@ impl<'t> Table<'t> {
     fn start(&mut self) -> Result<()> {
         let opening = std::mem::take(&mut self.opening);
         let (header, data) = Header::find(&opening, self.layout, self.place, &mut self.remarks)?;
+        self.first_data_row = data.first().map_or(0, |held| held.row().number);
+        let heading = opening[..opening.len() - data.len()].last().filter(|_| self.layout.has_header());
+        let (in_heading, in_data) = (heading.map(HeldRow::is_quoted), data.iter().all(HeldRow::is_quoted));
+        if in_heading == Some(true) || in_data {
+            self.metadata.insert(QUOTES_BLANKS.into(), String::new());
+        }
         let fields: Vec<_> = header.names.iter().map(|name| spelled(name, Spelling::Any)).collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, std::mem::take(&mut self.metadata)));
         self.sender.blocking_send(Piece::Columns(schema.clone()))?;
-        self.batch = Some(Batch::new(header, schema));
+        self.batch = Some(Batch::new(header, schema, in_data && in_heading != Some(false)));
         data.iter().try_for_each(|held| self.accept(&held.row(), false))
     }
 }

@@ -118,6 +118,11 @@ impl HeldRow {
         Row { text, span: 0..text.len(), fields, number: *number, fault: fault.as_deref() }
     }
 
+    /// Whether every field that is not empty has quotes.
+    pub fn is_quoted(&self) -> bool {
+        self.fields.iter().all(|field| field.quoting != Quoting::Bare || field.range.is_empty())
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.text.capacity() + self.fields.capacity() * size_of::<Field>()
     }

@@ -103,7 +103,7 @@ impl Workbook<'_> {
         let mut cells = self.xlsx.worksheet_cells_reader(sheet).map_err(damaged)?;
         let mut table = Table::new(&place, layout, HashMap::new(), self.rows);
         let mut line = Line::default();
-        let has_decimal_comma = options.decimal_separator == Some(',') || options.thousands_separator == Some('.');
+        let has_decimal_comma = options.has_decimal_comma();
         while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
             self.rows.check_wanted()?;
             let (number, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
@@ -121,6 +121,9 @@ impl Workbook<'_> {
                     place.fault(number, format!("the row has more than {MAX_COLUMNS} columns, which is the limit"))
                 );
             };
+            if !matches!(cell.value, DataRef::String(_) | DataRef::SharedString(_) | DataRef::Error(_)) {
+                table.note_stored(number, column);
+            }
             let start = line.pad_to(column);
             let outcome = spell(&cell.value, shown, is_1904, &mut line.text);
             // A number cell reads one way only, so it is put in the notation that the job states for text cells.

@@ -106,20 +106,22 @@ async fn a_format_of_only_digits_needs_a_plausible_year() {
 async fn an_export_that_quotes_every_field_reads_as_its_twin() {
     const QUOTED: &str = r#""n";"d";"b";"s"
 "1.200,50";"2027-01-31";"true";"x"
+"";"";"";"y"
 "";"";"";""
+"1";"";"";""
 "N/A";"N/A";"N/A";"N/A"
 "#;
     let mut options = typed(&[]);
     options.layout.null_values = vec!["N/A".into()];
     let source = parse(QUOTED, options.clone()).await.unwrap().0.dataset().await;
-    assert_eq!(as_csv(source.clone()).await, "n,d,b,s\n1200.50,2027-01-31,true,x\n,,,\"\"\n,,,\n");
+    assert_eq!(as_csv(source.clone()).await, "n,d,b,s\n1200.50,2027-01-31,true,x\n,,,y\n1,,,\"\"\n,,,\n");
     let types: Vec<_> = source.schema(View::Typed).fields().iter().map(|field| type_name(field)).collect();
     assert_eq!(types, ["decimal(6,2)", "date", "boolean", "text"]);
     let mut targets = fields([DataType::Float64, DataType::Utf8, DataType::Boolean, DataType::Utf8]);
     targets[3] = with_content(targets[3].clone(), Content::Uuid);
-    assert!(loaded(&source, targets).await.unwrap().contains(" / NULL||NULL|NULL / "));
+    assert!(loaded(&source, targets).await.unwrap().contains(" / 1.0||NULL|NULL / "));
     let declared = ReadOptions { layout: options.layout.clone(), ..typed(&[("n", "double")]) };
-    assert!(read_all(&[QUOTED], declared).await.unwrap().0.contains(" / NULL|NULL|NULL| / "));
+    assert!(read_all(&[QUOTED], declared).await.unwrap().0.contains(" / NULL|NULL|NULL|y / "));
 
     // Where only text has quotes, they tell it from NULL.
     assert_eq!(read_all(&["\"n\",\"s\"\nN/A,\"N/A\"\n"], options).await.unwrap().0, "n|s / NULL|N/A");

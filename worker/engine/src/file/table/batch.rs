@@ -20,7 +20,7 @@ const LONGEST_FOOTER_ROWS: usize = 20;
 pub(super) struct Batch {
     pub header: Header,
     /// The file quotes every field, so quotes do not keep one from being NULL.
-    quotes_all: bool,
+    pub quotes_all: bool,
     schema: SchemaRef,
     columns: Vec<Column>,
     numbers: Vec<u64>,

@@ -181,6 +181,10 @@ impl<'t> Table<'t> {
     #[inline]
     fn accept(&mut self, row: &Row, after_gap: bool) -> Result<()> {
         let Some(batch) = &mut self.batch else { return self.hold(row, after_gap) };
+        if batch.quotes_all && row.fields.len() > 1 && row.fields.iter().all(|field| field.range.is_empty()) {
+            self.empty_rows += 1;
+            return Ok(());
+        }
         // A full batch waits for the next row, so that the last rows are still at hand when the file ends.
         if batch.is_full() {
             self.sender.blocking_send(Piece::Lines(batch.take(self.place)?))?;

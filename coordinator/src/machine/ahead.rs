@@ -1,13 +1,16 @@
 //! Running ahead: a claim can let its worker go on through the next few steps before it reports any of them.
 //!
 //! Only steps with a receipt in one database qualify. If the worker is lost unheard, settling then finds how far it got.
+//!
+//! The ingest of a streamed chain moves its claim in the same way, but starts no later step until that is stored. Lost
+//! before, it is a plain read, which is neither found committed nor left in doubt.
 
 use std::time::Duration;
 
 use phaseline_proto::v1::{Error, ErrorKind, Guarantee, State, Success};
 use phaseline_spec::plan::{Action, Execution, Phase, RetryOn};
 
-use super::{Claim, Job, Settling, Task, Transition};
+use super::{Claim, Job, Refused, Task, Transition};
 
 const MOST_STEPS_AHEAD: usize = 15;
 
@@ -19,8 +22,21 @@ pub struct Passed {
 }
 
 impl Job {
-    /// How many steps after `step` are sure to come next, each alone, if all before them succeed.
+    /// How many later steps the claim of the attempt that has just begun may move through.
     pub(super) fn steps_ahead(&self, step: usize) -> Option<usize> {
+        self.quick_steps_after(step).or_else(|| self.steps_to_stream_into(step))
+    }
+
+    /// Only the very first attempt streams, so that a retry or a rerun keeps its dataset.
+    fn steps_to_stream_into(&self, step: usize) -> Option<usize> {
+        let is_first = self.plan.steps[step].phase == Phase::Ingest && self.steps[step].attempts == 1;
+        let chain = is_first.then(|| self.plan.chain())??;
+        let followers = &self.steps[step + 1..=*chain.end()];
+        followers.iter().all(|status| status.state == State::Queued && status.attempts == 0).then_some(followers.len())
+    }
+
+    /// Those that are sure to come next, each alone, if all before them succeed.
+    fn quick_steps_after(&self, step: usize) -> Option<usize> {
         let connection = self.connection_for_running_ahead(step)?;
         let follows = |&next: &usize| {
             let opens_phase = self.plan.steps[next].phase != self.plan.steps[next - 1].phase;
@@ -50,12 +66,15 @@ impl Job {
 
 impl Transition<'_> {
     /// The worker has finished the `passed` steps, is on the next, and goes no further unasked.
-    pub(super) fn catch_up(&mut self, token: &str, passed: Vec<Passed>) {
-        let Ok((mut step, mut claim)) = self.held(token) else { return };
-        let Some(ahead) = claim.ahead.take() else { return };
+    pub(super) fn catch_up(&mut self, token: &str, passed: Vec<Passed>) -> Result<(), Refused> {
+        let (mut step, mut claim) = self.held(token)?;
+        let Some(ahead) = claim.ahead.take() else { return Ok(()) };
         for Passed { success, took } in passed.into_iter().take(ahead) {
             claim.at = self.moment.now.min(claim.at + took);
             self.succeed(step, success);
+            if let Some(target) = self.job.streaming_to(step) {
+                claim.target = Some(target.clone()).filter(|target| !target.is_empty());
+            }
             self.step(step).finished_at = Some(claim.at);
             step += 1;
             self.step(step).started_at = Some(claim.at);
@@ -63,13 +82,15 @@ impl Transition<'_> {
             self.give_task(step, Task::default());
         }
         self.step(step).task.get_or_insert_default().claim = Some(claim);
+        Ok(())
     }
 
-    /// The lost attempt had committed `step`, so it may have gone on to the next.
-    pub(super) fn settle_next(&mut self, step: usize, Settling { attempt, cause, .. }: Settling) {
+    /// The lost attempt had committed `step`, so it may have gone on to the next. That one is lost with the worker,
+    /// even if what gave the attempt up was the timeout of `step`.
+    pub(super) fn settle_next(&mut self, step: usize, attempt: Claim) {
         let Some(ahead @ 1..) = attempt.ahead else { return };
         self.begin_attempt(step + 1, self.job.steps[step].worker.clone());
-        self.start_settling(step + 1, Claim { ahead: Some(ahead - 1), ..attempt }, cause);
+        self.start_settling(step + 1, Claim { ahead: Some(ahead - 1), ..attempt }, self.worker_lost(step));
     }
 
     /// What follows a step in doubt is in doubt too, if its worker was free to go on.

@@ -79,9 +79,9 @@ impl Transition<'_> {
         let settling = self.job.steps[step].settling().is_some();
         match outcome {
             Outcome::Success(success) => {
-                let settled = self.job.steps[step].settling().cloned();
+                let settled = self.job.steps[step].settling().map(|settling| settling.attempt.clone());
                 self.succeed(step, success);
-                settled.into_iter().for_each(|settled| self.settle_next(step, settled));
+                settled.into_iter().for_each(|attempt| self.settle_next(step, attempt));
             }
             Outcome::Failure(failure, _) if settling => self.settling_failed(step, &failure),
             Outcome::Failure(failure, effect) => self.attempt_failed(step, claim, failure, effect),
@@ -106,16 +106,20 @@ impl Transition<'_> {
 
     pub(super) fn lease_expired(&mut self, token: &str) -> Result<(), Refused> {
         let (step, claim) = self.held(token)?;
-        let message = format!("lost contact with the worker {}", self.job.steps[step].worker);
-        let error = Error { code: WORKER_LOST.into(), ..Error::new(ErrorKind::Connection, message) };
-        let failure = Failure { error: Some(error), transient: true };
+
         if self.job.steps[step].settling().is_some() {
             self.settle_again(step, &claim.token);
         } else {
             self.step(step).workers_lost += 1;
-            self.attempt_failed(step, claim, failure, Effect::Unknown);
+            self.attempt_failed(step, claim, self.worker_lost(step), Effect::Unknown);
         }
         Ok(())
+    }
+
+    pub(super) fn worker_lost(&self, step: usize) -> Failure {
+        let message = format!("lost contact with the worker {}", self.job.steps[step].worker);
+        let error = Error { code: WORKER_LOST.into(), ..Error::new(ErrorKind::Connection, message) };
+        Failure { error: Some(error), transient: true }
     }
 
     pub(super) fn succeed(&mut self, step: usize, success: Success) {

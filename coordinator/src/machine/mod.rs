@@ -124,14 +124,14 @@ impl Job {
         let mut transition = Transition { job: self, moment, effects: Effects::default() };
         match event {
             Event::Claim { step, serial, by } => transition.claim(step, serial, by)?,
-            Event::CatchUp { token, passed } => transition.catch_up(&token, passed),
+            Event::CatchUp { token, passed } => transition.catch_up(&token, passed)?,
             Event::WaiveReceipt { token, passed, reason } => {
-                transition.catch_up(&token, passed);
+                transition.catch_up(&token, passed)?;
                 transition.waive_receipt(&token, reason)?;
             }
             Event::Report { token, passed, outcome, next } => {
-                if !matches!(outcome, Outcome::Settled(_)) {
-                    transition.catch_up(&token, passed);
+                if !matches!(outcome, Outcome::Settled(_)) && transition.job.held_by(&token).is_some() {
+                    transition.catch_up(&token, passed)?;
                 }
                 transition.report(&token, outcome)?;
                 next.map_or(Ok(()), |next| transition.claim_next(next))?;

@@ -99,9 +99,6 @@ pub struct StepStatus {
     /// In a rerun, the steps that run again and that this one follows by way of steps that do not.
     #[serde(skip_serializing_if = "is_default")]
     pub also_after: Vec<usize>,
-    /// A claim of this ingest has been allowed to stream.
-    #[serde(skip_serializing_if = "is_default")]
-    pub chain_offered: bool,
 }
 
 impl Default for StepStatus {
@@ -124,7 +121,6 @@ impl Default for StepStatus {
             partly_committed: false,
             blocked_by: None,
             also_after: Vec::new(),
-            chain_offered: false,
         }
     }
 }

@@ -123,9 +123,8 @@ impl Followers {
             }
         }
         let asked = self.worker.exchange.ask(&self.attempt, Kind::CatchUp(CatchUp {}));
-        self.attempt.unless_stopped(async { Ok(asked.await) }).await?;
-        // An attempt that was given up as an ingest has no void receipt to stop it.
-        self.worker.confirm(&self.attempt).await
+        // An attempt that is given up as an ingest gets no void receipt to stop it.
+        self.attempt.unless_stopped(async { asked.await.accepted.then_some(()).ok_or_else(Failure::stopped) }).await
     }
 
     /// The receiver hears when the publish asks for its first rows, and fails if it ends without.

@@ -17,7 +17,8 @@ impl Job {
         self.streaming_to(step).and_then(|_| self.plan.chain()).map(|chain| *chain.end())
     }
 
-    fn streaming_to(&self, step: usize) -> Option<&String> {
+    /// While `step` is at work in a chain: the database that its worker was given for the publish, or `""`.
+    pub(in crate::machine) fn streaming_to(&self, step: usize) -> Option<&String> {
         self.steps[step].success.as_ref()?.chain.as_ref()?.streaming_to.as_ref()
     }
 
@@ -29,9 +30,8 @@ impl Job {
 impl Transition<'_> {
     pub(super) fn follow_chain(&mut self) {
         let Some((first, last)) = self.job.plan.chain().map(|chain| chain.into_inner()) else { return };
-        match self.job.streaming_to(first).cloned() {
-            Some(target) => self.follow_stream(first, last, target),
-            None => self.offer_chain(first, last),
+        if self.job.streaming_to(first).is_some() && self.job.steps[last].state.has_ended() {
+            self.end_stream(first, last);
         }
         let is_retried = |&step: &usize| {
             let task = self.job.steps[step].task.as_ref();
@@ -42,31 +42,9 @@ impl Transition<'_> {
         }
     }
 
-    fn offer_chain(&mut self, first: usize, last: usize) {
-        let (steps, ingest) = (&self.job.steps, &self.job.steps[first]);
-        let is_first_claim =
-            ingest.claim().is_some() && ingest.settling().is_none() && ingest.attempts == 1 && !ingest.chain_offered;
-        let is_new = steps[first + 1..=last].iter().all(|status| status.state == State::Queued && status.attempts == 0);
-        if is_first_claim && is_new {
-            self.step(first).chain_offered = true;
-            self.change_claim(first, |claim| claim.ahead = Some(last - first));
-        }
-    }
-
-    fn change_claim(&mut self, step: usize, change: impl FnOnce(&mut Claim)) {
-        if let Some(Task { claim: Some(claim), .. }) = &mut self.step(step).task {
-            change(claim);
-        }
-    }
-
-    /// `target` is the database that the worker was given for the publish.
-    fn follow_stream(&mut self, first: usize, last: usize, target: String) {
-        let (publish, target) = (self.job.steps[last].clone(), Some(target).filter(|target| !target.is_empty()));
-        if publish.task.is_some() {
-            if publish.settling().is_none() && publish.claim().is_some_and(|claim| claim.target != target) {
-                self.change_claim(last, |claim| claim.target = target);
-            }
-        } else if let Some(success) = &mut self.step(last).success {
+    fn end_stream(&mut self, first: usize, last: usize) {
+        let publish = self.job.steps[last].clone();
+        if let Some(success) = &mut self.step(last).success {
             let chain = success.chain.take().unwrap_or_default();
             self.share_out(first, last, *chain);
         } else {

@@ -63,6 +63,27 @@ fn a_step_that_keeps_killing_workers_ends_its_job() {
 }
 
 #[test]
+fn a_step_ahead_is_not_failed_by_the_timeout_of_the_one_before() {
+    let mut example = Example::new("pre: [{SQL, timeout: 1s}, {SQL}]");
+    example.claim(0);
+    example.now = example.now + Duration::from_secs(40);
+    example.apply(Event::Tick { may_give_up: true });
+    example.run(0, made(""));
+    example.run(1, settled(true));
+    example.run(1, made(""));
+    assert_eq!(example.states(), [State::Succeeded; 2]);
+}
+
+#[test]
+fn a_claim_that_was_given_up_cannot_move_on_to_the_publish() {
+    let mut example = Example::new("ingest: [{file: a.csv}]\npublish: [{connection: db, table: t, mode: append}]");
+    let token = example.claim(0);
+    example.apply(Event::LeaseExpired { token: token.clone() });
+    let passed = vec![Passed { success: Success::default(), took: Duration::ZERO }];
+    assert_eq!(example.job.apply(Event::CatchUp { token, passed }, at(example.now)).err(), Some(Refused::Stale));
+}
+
+#[test]
 fn a_repeat_of_an_attempt_without_a_receipt_is_not_exactly_once() {
     let mut example = Example::new("pre: [{SQL, idempotent: true}]");
     let token = example.claim(0);

@@ -6,6 +6,7 @@ use phaseline_proto::v1::Guarantee;
 use phaseline_spec::plan::{Access, Execution, Phase, When};
 
 use super::super::status::StopReason;
+use super::streams::streamed_rows;
 use super::workers::{Databases, Key, makes_dataset};
 use super::*;
 
@@ -26,10 +27,16 @@ fn error_kind(status: &StepStatus) -> Option<ErrorKind> {
 
 /// A worker that has not been heard from may have got this far.
 fn may_be_ahead(job: &Job, step: usize) -> bool {
-    job.steps[..step].iter().enumerate().any(|(first, status)| {
+    job.steps[..step].iter().enumerate().filter(|(first, _)| !job.heads_chain(*first)).any(|(first, status)| {
         let attempt = status.settling().map(|settling| &settling.attempt).or(status.claim());
         attempt.and_then(|attempt| attempt.ahead).is_some_and(|ahead| step <= first + ahead)
     })
+}
+
+/// The claim of a chain's ingest may still move on to this step.
+fn may_stream_into(job: &Job, step: usize) -> bool {
+    let chain = job.plan.chain().filter(|chain| chain.contains(&step) && step > *chain.start());
+    chain.and_then(|chain| job.steps[*chain.start()].claim()?.ahead).is_some()
 }
 
 fn waits_for(plan: &Plan, step: usize, other: usize) -> bool {
@@ -73,9 +80,12 @@ impl Judge {
         for &step in &changed {
             let (old, new) = (&before.steps[step], &job.steps[step]);
             if let Some(Event::Rerun { from, force, .. }) = event {
-                self.step_rerun(job, step, old, from.is_some(), *force);
+                self.step_rerun(before, job, step, from.is_some(), *force);
             } else {
-                assert!(!old.state.has_ended(), "step {step} changed after its end");
+                assert!(
+                    !old.state.has_ended() || before.streams_into(step).is_some(),
+                    "step {step} changed after its end"
+                );
                 assert_eq!(old.generation, new.generation);
             }
             assert!(new.retries_used <= job.plan.steps[step].policy.retries);
@@ -88,13 +98,17 @@ impl Judge {
             self.note_step(old, new, event);
         }
         for step in changed {
-            if job.steps[step].attempts > before.steps[step].attempts {
+            if job.steps[step].attempts > before.steps[step].attempts && !may_stream_into(before, step) {
                 let ran_ahead = may_be_ahead(before, step);
                 assert!(ran_ahead || job.stop_of(step).is_none(), "step {step} started after a stop");
                 self.saw(ran_ahead, "running ahead");
                 self.saw(ran_ahead && job.steps[step].settling().is_some(), "settling a step ahead");
                 self.attempt_began(job, step);
             }
+        }
+
+        if let Some(chain) = job.plan.chain().filter(|_| !is_rerun) {
+            self.chain(before, job, chain.into_inner());
         }
 
         let has_task = job.steps.iter().any(|status| status.task.is_some());
@@ -109,6 +123,44 @@ impl Judge {
         }
     }
 
+    fn chain(&mut self, before: &Job, job: &Job, (first, last): (usize, usize)) {
+        let (ingest, publish, was) = (&job.steps[first], &job.steps[last], &before.steps[last]);
+        let was_offered = may_stream_into(before, last);
+        self.saw(was_offered && ingest.workers_lost > 0, "a stream lost before its claim moved");
+        if job.streams_into(first).is_some() {
+            let attempt = publish.settling().map(|settling| &settling.attempt).or(publish.claim());
+            let attempt = attempt.expect("rows flow with nobody to take them");
+            assert_eq!(attempt.target.is_some(), job.plan.steps[last].action.connection().is_some());
+            assert!(attempt.ahead.is_none() && (first..last).all(|step| job.streams_into(step) == Some(last)));
+            return;
+        }
+        for step in first..last {
+            let status = &job.steps[step];
+            assert!(job.streams_into(step).is_none() && !status.is_in_doubt(), "step {step}");
+            if let Some(success) = status.success.as_ref().filter(|success| success.is_streamed()) {
+                assert_eq!(success.rows, streamed_rows(step), "step {step} has a report that is not its own");
+            }
+            let is_needed =
+                job.steps[step + 1].state == State::Succeeded && before.steps[step + 1] != job.steps[step + 1];
+            assert!(!is_needed || status.state == State::Succeeded, "step {step} fed a step that succeeded");
+        }
+        if before.streams_into(first).is_none() {
+            return;
+        }
+        let is_over = publish.state.has_ended() || (first..last).any(|step| job.steps[step].task.is_some());
+        let has_dataset = job.own_dataset(first).is_some();
+        assert!(is_over || has_dataset, "the publish waits for rows that are gone");
+        self.saw(publish.state == State::Succeeded, "a stream that succeeds");
+        self.saw(publish.state == State::Succeeded && was.settling().is_some(), "a stream's receipt found");
+        self.saw(has_dataset, "a stream that falls back");
+        self.saw(ingest.state == State::Failed && publish.attempts == 0, "a stream whose source fails");
+        self.saw(ingest.state == State::Succeeded && publish.state == State::Failed, "a stream whose target fails");
+        self.saw(ingest.task.is_some(), "a stream read again");
+        self.saw(publish.is_in_doubt(), "a stream in doubt");
+        self.saw(publish.state == State::Cancelled, "a stream cancelled");
+        self.saw(job.status.stop.is_some_and(|stop| stop.reason == StopReason::TimedOut), "a stream out of time");
+    }
+
     fn is_fatal(&self, job: &Job, step: usize) -> bool {
         let (status, stopped) = (&job.steps[step], job.stop_of(step).is_some());
         let out_of_time =
@@ -117,11 +169,12 @@ impl Judge {
             || (stopped && (status.is_in_doubt() || status.error.as_ref().is_some_and(out_of_time)))
     }
 
-    fn step_rerun(&mut self, job: &Job, step: usize, old: &StepStatus, has_from: bool, force: bool) {
-        let (planned, new) = (&job.plan.steps[step], &job.steps[step]);
+    fn step_rerun(&mut self, before: &Job, job: &Job, step: usize, has_from: bool, force: bool) {
+        let (planned, old, new) = (&job.plan.steps[step], &before.steps[step], &job.steps[step]);
         let (repeats, may_repeat) = (new.generation > old.generation, has_from || planned.phase == Phase::Finally);
         assert!(may_repeat || !repeats, "step {step} has a new generation that nobody asked for");
-        assert!(repeats || old.state != State::Succeeded || new.state == State::Succeeded);
+        assert!(repeats || old.state != State::Succeeded || new.state == State::Succeeded || before.was_streamed(step));
+        self.saw(before.was_streamed(step), "a streamed step in a rerun");
         let risky = (old.is_in_doubt() || old.partly_committed) && !planned.policy.idempotent;
         assert!(force || !risky, "step {step} was taken on without force");
         if risky {

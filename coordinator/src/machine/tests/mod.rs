@@ -5,6 +5,7 @@ mod judge;
 mod plans;
 mod properties;
 mod reruns;
+mod streams;
 mod workers;
 mod world;
 

@@ -17,11 +17,15 @@ const POLICIES: &[(u8, &[&str])] = &[
     (30, &["timeout: 1s", "timeout: 1m"]),
 ];
 
-pub fn job_file(rng: &mut Rng) -> String {
+pub fn job_file(rng: &mut Rng, may_stream: bool) -> String {
     let (mut text, mut parallel, mut datasets) = (String::new(), Vec::new(), Vec::new());
     // Plain jobs are the ones whose workers can run ahead.
     let is_plain = rng.u8(..4) == 0;
     for phase in Phase::ALL {
+        if may_stream && matches!(phase, Phase::Ingest | Phase::Transform | Phase::Publish) {
+            text.extend((phase == Phase::Ingest).then(|| chain(rng)));
+            continue;
+        }
         let count = match phase {
             Phase::Transform | Phase::Publish if datasets.is_empty() => 0,
             Phase::Post if text.is_empty() => 1,
@@ -52,6 +56,16 @@ pub fn job_file(rng: &mut Rng) -> String {
         }
     }
     format!("timeout: {}\nparallel: [{}]\n{text}", pick(rng, &["40s", "5m", "24h", "24h"]), parallel.join(", "))
+}
+
+/// Data steps in one line, with policies that are alike.
+fn chain(rng: &mut Rng) -> String {
+    let policy =
+        pick(rng, &["", "", "retries: 0", "retries: 1", "retry_on: [any]", "retry_on: [timeout]", "idempotent: true"]);
+    let source = pick(rng, &["connection: db, table: t", "file: in.csv"]);
+    let transforms = format!("{{schema: {{n: int}}, {policy}}}, ").repeat(rng.usize(..3));
+    let target = if rng.u8(..4) == 0 { "file: out.csv" } else { "connection: db, table: u, mode: append" };
+    format!("ingest: [{{{source}, {policy}}}]\ntransform: [{transforms}]\npublish: [{{{target}, {policy}}}]\n")
 }
 
 fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::world::World;
 use super::*;
 
-const PLANS: u64 = 150;
+const PLANS: u64 = 300;
 const RUNS_OF_EACH: u64 = 6;
 const MOST_ROUNDS: usize = 5000;
 
@@ -45,6 +45,17 @@ const SITUATIONS: &[&str] = &[
     "a new generation",
     "a step passed over",
     "an end without workers",
+    "a stream that succeeds",
+    "a stream's receipt found",
+    "a stream that falls back",
+    "a stream whose source fails",
+    "a stream whose target fails",
+    "a stream read again",
+    "a stream in doubt",
+    "a stream cancelled",
+    "a stream out of time",
+    "a stream lost before its claim moved",
+    "a streamed step in a rerun",
 ];
 
 fn live(world: &mut World) {
@@ -89,7 +100,7 @@ fn end_without_workers(world: &mut World) {
 fn every_job_ends_with_a_true_report_whatever_happens() {
     let mut runs = BTreeMap::<&str, u32>::new();
     for plan_seed in 0..PLANS {
-        let text = plans::job_file(&mut Rng::with_seed(plan_seed));
+        let text = plans::job_file(&mut Rng::with_seed(plan_seed / 2), plan_seed % 2 == 1);
         let plan = compile(&text);
         for seed in plan_seed * RUNS_OF_EACH..(plan_seed + 1) * RUNS_OF_EACH {
             let mut world = World::new(plan.clone(), Rng::with_seed(!seed));

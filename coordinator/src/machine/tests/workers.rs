@@ -6,6 +6,7 @@ use fastrand::Rng;
 use phaseline_proto::v1::Guarantee;
 use phaseline_spec::plan::{Access, Action, Phase};
 
+use super::streams::{Stage, Stream};
 use super::*;
 
 /// A step and its generation.
@@ -41,6 +42,7 @@ pub struct Attempt {
     /// The steps that it may still run ahead through, last first.
     ahead: Vec<Key>,
     passed: Vec<Passed>,
+    stream: Option<Stream>,
 }
 
 #[derive(PartialEq)]
@@ -68,10 +70,15 @@ pub fn makes_dataset(plan: &Plan, step: usize) -> bool {
     }
 }
 
+fn stopped(effect: Effect) -> Outcome {
+    Outcome::Failure(Failure { error: None, transient: false }, effect)
+}
+
 impl Attempt {
-    /// As the service would assign it, if `token` holds a task.
-    pub fn assigned(job: &Job, token: &str) -> Option<Self> {
+    /// As the service would assign it, if `token` holds a task and the connection points at `target`.
+    pub fn assigned(job: &Job, token: &str, target: &str) -> Option<Self> {
         let (step, claim) = job.held_by(token)?;
+        let stream = Stream::offered(job, step, claim.ahead, target);
         let has_receipt = job.guarantee(step) == Guarantee::ExactlyOnce;
         Some(Self {
             token: token.into(),
@@ -82,16 +89,50 @@ impl Attempt {
             settles: job.steps[step].settling().map(|settling| (settling.attempt.token.clone(), has_receipt)),
             waiver: Waiver::None,
             cut_off: false,
-            ahead: (step + 1..step + 1 + claim.ahead.unwrap_or(0))
+            ahead: (step + 1..step + 1 + claim.ahead.filter(|_| stream.is_none()).unwrap_or(0))
                 .rev()
                 .map(|next| (next, job.steps[next].generation))
                 .collect(),
             passed: Vec::new(),
+            stream,
         })
     }
 
     /// `trouble` is the chance in a hundred that something goes wrong.
     pub fn act(&mut self, databases: &mut Databases, rng: &mut Rng, trouble: u8, told_to_stop: bool) -> Move {
+        let Some(stream) = &mut self.stream else { return self.act_on_step(databases, rng, trouble, told_to_stop) };
+        let moved = match stream.stage {
+            Stage::Holding if rng.u8(..5) == 0 => {
+                self.stream = None;
+                self.act_on_step(databases, rng, trouble, told_to_stop)
+            }
+            Stage::Holding => {
+                (self.passed, stream.stage) = (stream.passed(), Stage::Asked);
+                Move::CatchUp
+            }
+            Stage::Asked if told_to_stop => Move::Report(stopped(Effect::None)),
+            Stage::Asked if rng.u8(..100) >= trouble / 2 => Move::CatchUp,
+            Stage::Asked if rng.bool() => Move::Vanish,
+            // As after a panic.
+            Stage::Asked => Move::Report(failure(ErrorKind::Connection, Effect::Unknown)),
+            Stage::Flowing if !self.cut_off && rng.u8(..8) == 0 => Move::Report(Stream::fallen_back(&self.token)),
+            Stage::Flowing => self.act_on_step(databases, rng, trouble, told_to_stop),
+        };
+        match (moved, &self.stream) {
+            (Move::Report(outcome), Some(stream)) => Move::Report(stream.told(outcome, rng)),
+            (moved, _) => moved,
+        }
+    }
+
+    /// The coordinator has taken its `CatchUp`.
+    pub fn caught_up(&mut self) {
+        if let Some(stream) = self.stream.as_mut().filter(|stream| stream.stage == Stage::Asked) {
+            (self.key, self.access, self.target) = (stream.publish, stream.access, stream.target.clone());
+            (self.success, stream.stage) = (stream.success(), Stage::Flowing);
+        }
+    }
+
+    fn act_on_step(&mut self, databases: &mut Databases, rng: &mut Rng, trouble: u8, told_to_stop: bool) -> Move {
         if self.cut_off {
             self.commit(databases);
             return Move::Vanish;
@@ -101,7 +142,7 @@ impl Attempt {
         }
         if self.waiver == Waiver::Asked || (told_to_stop && rng.bool()) {
             let effect = if rng.bool() { self.start(databases, rng) } else { Effect::Unknown };
-            return Move::Report(Outcome::Failure(Failure { error: None, transient: false }, effect));
+            return Move::Report(stopped(effect));
         }
         if !self.ahead.is_empty() && rng.u8(..10) == 0 {
             return Move::CatchUp;

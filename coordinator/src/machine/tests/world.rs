@@ -246,8 +246,11 @@ impl World {
     fn reply(&mut self, event: &Event, accepted: bool) {
         match event {
             Event::Claim { by, .. } | Event::Report { next: Some(by), .. } => {
-                let attempt = Attempt::assigned(&self.job, &by.token);
+                let attempt = Attempt::assigned(&self.job, &by.token, &by.targets["db"]);
                 self.attempts.extend(attempt.filter(|_| self.assigned.insert(by.token.clone())));
+            }
+            Event::CatchUp { token, .. } if accepted => {
+                self.attempts.iter_mut().filter(|attempt| attempt.token == *token).for_each(Attempt::caught_up);
             }
             Event::WaiveReceipt { token, .. } if accepted => {
                 let asker = self.attempts.iter_mut().filter(|attempt| attempt.token == *token);

@@ -1,5 +1,6 @@
 //! Real processes are killed, paused and cut off at exact points; then the reports are compared with the rows.
 
+mod ahead;
 mod broker;
 mod coordinators;
 mod datasets;

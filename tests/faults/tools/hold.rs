@@ -29,8 +29,12 @@ impl Hold {
     /// Waits for the message, and so proves that the fault has reached its point.
     #[track_caller]
     pub fn caught(&self) -> &Self {
-        until("a proxy to catch its message", || *self.0.borrow() != Stage::Armed);
+        until("a proxy to catch its message", || self.has_sprung());
         self
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        *self.0.borrow() != Stage::Armed
     }
 
     #[track_caller]

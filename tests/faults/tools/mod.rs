@@ -10,7 +10,7 @@ mod wire;
 pub use broker::{OwnBroker, channel};
 pub use hold::{Hold, Side};
 pub use relay::{Relay, is_claim, is_report};
-pub use scene::{ALL_DONE, Mishap, Point, SHORT_LEASE, Scene, WORK_LOST, attempts, await_output, followed_id};
+pub use scene::{ALL_DONE, Mishap, Point, SHORT_LEASE, Scene, Victim, WORK_LOST, attempts, await_output, followed_id};
 pub use target::{RECORD, Server, Target, job, job_with};
 pub use wire::Wire;
 

@@ -15,14 +15,14 @@ use tonic::{Request, Response, Status};
 use super::{Hold, Side};
 use crate::harness::{Cluster, runtime};
 
-type Choice = fn(&Kind) -> bool;
+type Choice = fn(&Item) -> bool;
 
-pub fn is_claim(item: &Kind) -> bool {
-    matches!(item, Kind::Claim(_))
+pub fn is_claim(item: &Item) -> bool {
+    matches!(item.kind, Some(Kind::Claim(_)))
 }
 
-pub fn is_report(item: &Kind) -> bool {
-    matches!(item, Kind::Report(_))
+pub fn is_report(item: &Item) -> bool {
+    matches!(item.kind, Some(Kind::Report(_)))
 }
 
 pub struct Relay {
@@ -47,7 +47,7 @@ impl Faults {
             self.earlier_jobs.extend(items.iter().map(job));
         }
         let mut new = items.iter().filter(|item| !self.earlier_jobs.contains(&job(item)));
-        self.trap.take_if(|(_, chosen, _)| new.any(|item| item.kind.as_ref().is_some_and(*chosen)))
+        self.trap.take_if(|(_, chosen, _)| new.any(*chosen))
     }
 }
 

@@ -25,7 +25,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let command = args::Cli::parse().command;
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
-    let runtime = tokio::runtime::Runtime::new().expect("the system has room for a few threads");
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if matches!(command, Command::Coordinator(_) | Command::Worker(_)) {
+        // These threads only pass messages, and fewer of them spend less on waking each other.
+        runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+    }
+    let runtime = runtime.enable_all().build().expect("the system has room for a few threads");
     let exit = runtime.block_on(async {
         let telemetry = telemetry::start(command.server_role());
         let span = telemetry::command_span(&command);

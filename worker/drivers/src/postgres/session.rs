@@ -11,6 +11,7 @@ use futures::stream::{self, BoxStream};
 use phaseline_spec::plan::Access;
 use phaseline_spec::sql::StatementKind;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Effect, Failure, FailureKind, Result, View};
+use tokio_postgres::SimpleQueryStream;
 
 use super::connect::{CHECK_CLIENT, Link};
 use super::pipeline::{self, Exchange, Running, Statements};
@@ -32,6 +33,7 @@ const RESTORE: [&str; 6] = [
     "RESET ROLE",
     "RESET row_security",
 ];
+const RESET: &str = "DISCARD ALL";
 /// DISCARD ALL in parts. Behind a pooler it must share COMMIT's message to reach the same session, and so cannot be whole.
 const DISCARD: &str = "CLOSE ALL;RESET SESSION AUTHORIZATION;RESET ROLE;RESET ALL;SET client_encoding=UTF8;DEALLOCATE ALL;\
     UNLISTEN *;SELECT pg_catalog.pg_advisory_unlock_all();DISCARD TEMP;DISCARD SEQUENCES";
@@ -63,6 +65,9 @@ struct Work {
     /// READ ONLY has been lifted for temporary tables.
     lifted: bool,
     statements: Statements,
+    /// The session's reset goes out right behind the next message, which is the work's last.
+    resets_next: bool,
+    reset: Option<SimpleQueryStream>,
 }
 
 impl PostgresSession {
@@ -111,7 +116,13 @@ impl PostgresSession {
     /// Sends `preamble` and `sql` as one message, so that `sql` cannot run if its BEGIN fails.
     async fn send(&mut self, preamble: &str, sql: &str, answer: &mut Answer) -> Result<()> {
         let started = Instant::now();
-        let outcome = answer.to(&self.link.client, &[preamble, sql].concat()).await;
+        let exchange = async {
+            let messages = self.link.client.simple_query_raw(&[preamble, sql].concat()).await?;
+            let resets = std::mem::take(&mut self.work.resets_next);
+            let reset = if resets { self.link.client.simple_query_raw(RESET).await.ok() } else { None };
+            answer.read(messages).await.map(|()| reset)
+        };
+        let outcome = exchange.await.map(|reset| self.work.reset = reset);
         let first = std::mem::take(&mut self.unheard);
         outcome.map_err(|error| {
             self.died_idle =
@@ -389,6 +400,7 @@ impl Session for PostgresSession {
         let receipt_at = receipt.map(|_| statements.len());
         statements.extend(receipt.into_iter().chain(["COMMIT"]));
         let mut answer = Answer::default();
+        self.work.resets_next = !self.link.pooled;
         match self.end(&statements, &mut answer).await {
             Ok(()) => Ok(Ending::Committed),
             Err(failure) if failure.kind == FailureKind::Sql && Some(answer.completed) == receipt_at => {
@@ -441,7 +453,10 @@ impl Session for PostgresSession {
         if self.spent {
             return false;
         }
-        let clean = work.opening.is_none() || self.link.pooled || self.send_own("DISCARD ALL").await.is_ok();
+        let clean = match work.reset {
+            Some(reset) => Answer::default().read(reset).await.is_ok(),
+            None => work.opening.is_none() || self.link.pooled || self.send_own(RESET).await.is_ok(),
+        };
         self.unheard = true;
         clean
     }

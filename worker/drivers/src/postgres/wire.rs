@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
-use tokio_postgres::{Client, Error, SimpleQueryMessage};
+use tokio_postgres::{Client, Error, SimpleQueryMessage, SimpleQueryStream};
 
 use crate::driver::Executed;
 
@@ -27,7 +27,11 @@ impl Answer {
 
     /// The server runs the statements of one message in order, and skips those after an error.
     pub async fn to(&mut self, client: &Client, statements: &str) -> Result<(), Error> {
-        let mut messages = pin!(client.simple_query_raw(statements).await?);
+        self.read(client.simple_query_raw(statements).await?).await
+    }
+
+    pub async fn read(&mut self, messages: SimpleQueryStream) -> Result<(), Error> {
+        let mut messages = pin!(messages);
         let mut had_result = false;
         while let Some(message) = messages.try_next().await? {
             match message {

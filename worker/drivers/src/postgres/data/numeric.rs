@@ -147,7 +147,8 @@ pub fn put_small(unscaled: i128, scale: i8, out: &mut Vec<u8>) -> bool {
     let weight = (count - 1).wrapping_sub((scale + padding) / 4);
     out.extend_from_slice(&u32::from(8 + 2 * count).to_be_bytes());
     write_header([count, weight, if unscaled < 0 { NEGATIVE } else { POSITIVE }, scale], out);
-    let groups = [16, 12, 8, 4, 0].map(|digits| ((padded / POWERS[digits] as u64 % 10_000) as u16).to_be_bytes());
+    let group = |digits: usize| ((padded / POWERS[digits] as u64 % 10_000) as u16).to_be_bytes();
+    let groups = [group(16), group(12), group(8), group(4), group(0)];
     groups[groups.len() - usize::from(count)..].iter().for_each(|group| out.extend_from_slice(group));
     true
 }

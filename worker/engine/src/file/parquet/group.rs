@@ -15,6 +15,8 @@ use phaseline_values::{Failure, Result};
 
 const GROUP_ROWS: usize = 128 << 10;
 const GROUP_BYTES: usize = 32 << 20;
+/// Snappy looks back only 64 KiB, so larger pages pack no better.
+const PAGE_BYTES: usize = 256 << 10;
 
 pub(super) struct Group {
     columns: Vec<Column>,
@@ -34,7 +36,8 @@ pub(super) fn failure(error: ParquetError) -> Failure {
 impl Group {
     /// Its `first` batch decides which columns get a dictionary, and is yet to be written.
     pub fn new(layout: &SchemaDescriptor, first: &RecordBatch) -> Result<Self> {
-        let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+        let mut properties =
+            WriterProperties::builder().set_compression(Compression::SNAPPY).set_data_page_size_limit(PAGE_BYTES);
         for (field, array) in first.schema_ref().fields().iter().zip(first.columns()) {
             if hardly_repeats(array) {
                 properties = properties.set_column_dictionary_enabled(ColumnPath::from(field.name().as_str()), false);

@@ -1,6 +1,7 @@
 //! Writes typed rows as Parquet that other tools read the same way.
 
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -17,6 +18,8 @@ use super::group::{Group, failure};
 use crate::columns::{conform, flatten, plain_type, retyped};
 use crate::file::{Chunk, Chunks, refuse_repeated_names};
 
+const BLOCK_BYTES: usize = 1 << 20;
+
 pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Chunks> {
     let typed = source.schema(View::Typed);
     refuse_repeated_names(&typed, name, "Parquet")?;
@@ -27,7 +30,8 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Ch
         .map(|field| if is_untyped(field) { Arc::new(spelled(field.name(), Spelling::Any)) } else { field.clone() });
     let with_text = retyped(&Schema::new(fields.collect::<Vec<_>>()), text_if_lacking);
     let schema = retyped(&with_text, stored_type);
-    let file = ArrowWriter::try_new(Vec::new(), schema.clone(), None).and_then(ArrowWriter::into_serialized_writer);
+    let file =
+        ArrowWriter::try_new(Blocks::default(), schema.clone(), None).and_then(ArrowWriter::into_serialized_writer);
     let encoder = Encoder { file: file.map_err(|error| unwritable(name, error))?.0, group: None };
     let batches = flatten(map_batches(source.read(View::Typed), move |batch, before| {
         let batch = conform(&convert::batch_to_schema(&batch, &with_text, &TimeZone::UTC, before)?, &schema)?;
@@ -44,14 +48,16 @@ pub(in crate::file) fn encode(source: &dyn BatchSource, name: &str) -> Result<Ch
             let named = |failure| unwritable(&name, failure);
             let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
             let (mut encoder, next) = tokio::try_join!(encoder.write(batch).map_err(named), batches.try_next())?;
-            let (bytes, state) = match next {
+            let (Blocks(blocks), state) = match next {
                 Some(_) => (std::mem::take(encoder.file.inner_mut()), Some((encoder, batches, next))),
                 None => (encoder.finish().await.map_err(named)?, None),
             };
-            Ok(Some((Chunk { bytes, rows }, state)))
+            let blocks = blocks.into_iter().map(|bytes| Chunk { bytes, rows: 0 });
+            let chunks = blocks.chain([Chunk { bytes: Vec::new(), rows }]);
+            Result::<_>::Ok(Some((stream::iter(chunks).map(Ok), state)))
         }
     });
-    Ok(chunks.boxed())
+    Ok(chunks.try_flatten().boxed())
 }
 
 /// Parquet's own interval has no sign and nothing below a millisecond, and it has no duration.
@@ -72,9 +78,28 @@ fn stored_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// Bytes in blocks of one size, which the allocator can use again. For each whole row group it would take new memory.
+#[derive(Default)]
+struct Blocks(Vec<Vec<u8>>);
+
+impl io::Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let unfilled = self.0.pop_if(|block| block.len() < BLOCK_BYTES);
+        let mut block = unfilled.unwrap_or_else(|| Vec::with_capacity(BLOCK_BYTES));
+        let count = bytes.len().min(BLOCK_BYTES - block.len());
+        block.extend_from_slice(&bytes[..count]);
+        self.0.push(block);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 struct Encoder {
     /// Holds the bytes of the row groups that are complete, until they are taken.
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Blocks>,
     group: Option<Group>,
 }
 
@@ -98,8 +123,6 @@ impl Encoder {
         let Some(group) = self.group.take() else { return Ok(self) };
         let chunks = group.close().await?;
         let append = move || {
-            let bytes: u64 = chunks.iter().map(|chunk| chunk.close().bytes_written).sum();
-            self.file.inner_mut().reserve((bytes + bytes / 64) as usize);
             let mut group = self.file.next_row_group()?;
             chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
             group.close().map(|_| self)
@@ -107,7 +130,7 @@ impl Encoder {
         offload(move || append().map_err(failure)).await
     }
 
-    async fn finish(self) -> Result<Vec<u8>> {
+    async fn finish(self) -> Result<Blocks> {
         let file = self.end_group().await?.file;
         offload(move || file.into_inner().map_err(failure)).await
     }

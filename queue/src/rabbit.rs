@@ -27,6 +27,8 @@ const HEARTBEAT_SECONDS: u16 = 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 /// A queue that fails every subscription for this long, on a broker that otherwise answers, is taken for dead.
 const DEAD_QUEUE_AFTER: Duration = Duration::from_secs(15);
+/// A queue that dies does not always tell its consumers, so one that is silent this long is subscribed to afresh.
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 pub struct Broker {
     uri: AMQPUri,
@@ -61,7 +63,11 @@ impl Broker {
 
     pub async fn publish(&self, pool: &str, message: &Message) -> Result<(), Error> {
         let queue = self.queue_name(pool);
-        let (connection, channel) = self.in_time(self.publishing_channel(&queue)).await?;
+        let (connection, channel) = {
+            // Time spent in line does not count, or after a stall each publisher would get too little to connect.
+            let mut slot = self.publishing.lock().await;
+            self.in_time(self.publishing_channel(&mut slot, &queue)).await?
+        };
         let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
         if let Some(traceparent) = &message.traceparent {
             let mut headers = FieldTable::default();
@@ -113,11 +119,14 @@ impl Broker {
         consuming.queue_failing_since = queue_failed.then(|| consuming.queue_failing_since.unwrap_or(asked_at));
         let consumer = consumer.map_err(|_| self.error(NO_ANSWER))?.map_err(|error| self.error(error))?;
         consuming.connection = Some(connection);
-        Ok(Subscription { consumer, channel, broker: self.clone() })
+        Ok(Subscription { consumer, channel, broker: self.clone(), pool: pool.into(), prefetch })
     }
 
-    async fn publishing_channel(&self, queue: &ShortString) -> lapin::Result<(Arc<Connection>, Channel)> {
-        let mut slot = self.publishing.lock().await;
+    async fn publishing_channel(
+        &self,
+        slot: &mut Option<Publishing>,
+        queue: &ShortString,
+    ) -> lapin::Result<(Arc<Connection>, Channel)> {
         let mut publishing = match slot.take().filter(|publishing| publishing.channel.status().connected()) {
             Some(publishing) => publishing,
             None => {
@@ -172,12 +181,18 @@ pub struct Subscription {
     consumer: Consumer,
     channel: Channel,
     broker: Arc<Broker>,
+    pool: String,
+    prefetch: u16,
 }
 
 impl Subscription {
     pub async fn next(&mut self) -> Result<Delivery, Error> {
         loop {
-            let delivery = self.consumer.next().await.ok_or_else(|| self.broker.error("the subscription ended"))?;
+            let Ok(delivery) = timeout(LONGEST_SILENCE, self.consumer.next()).await else {
+                *self = self.broker.subscribe(&self.pool, self.prefetch).await?;
+                continue;
+            };
+            let delivery = delivery.ok_or_else(|| self.broker.error("the subscription ended"))?;
             let delivery = delivery.map_err(|error| self.broker.error(error))?;
             let Ok(mut message) = serde_json::from_slice::<Message>(&delivery.data) else {
                 tracing::warn!("dropped a message that is not a task");

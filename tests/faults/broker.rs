@@ -80,6 +80,16 @@ mod own_broker {
     }
 
     #[test]
+    fn a_queue_that_dies_under_its_consumer_is_replaced() {
+        let mut broker = OwnBroker::start("");
+        let scene = scene_on(&broker, &[("LEASE", "5s")]);
+        let stop_each = "[ok = ra:stop_server(quorum_queues, amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list()].";
+        broker.run(&format!("control_rabbitmq eval '{stop_each}'"));
+        all_run_once(&scene, &submit_some(&scene));
+        await_output(&scene.cluster.workers[0], "had stopped answering");
+    }
+
+    #[test]
     fn jobs_wait_while_it_blocks_publishers() {
         let mut broker = OwnBroker::start("");
         let scene = scene_on(&broker, &[("LEASE", "5s")]);

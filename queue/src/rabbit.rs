@@ -29,6 +29,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const DEAD_QUEUE_AFTER: Duration = Duration::from_secs(15);
 /// A queue that dies does not always tell its consumers, so one that is silent this long is subscribed to afresh.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+/// Longer than a deletion is waited for.
+const REPAIR_LOCK_MILLIS: i32 = 45_000;
 
 pub struct Broker {
     uri: AMQPUri,
@@ -100,13 +102,8 @@ impl Broker {
             None => self.in_time(self.connect("worker")).await?,
         };
         let channel = self.in_time(connection.create_channel()).await?;
-        if consuming.queue_failing_since.is_some_and(|since| since.elapsed() > DEAD_QUEUE_AFTER) {
-            // A quorum queue never elects a leader again if it lost most of its nodes, or if the broker was killed just
-            // after making it. Its messages are not the truth, and will be sent again.
-            let deleting = channel.queue_delete(queue.clone(), QueueDeleteOptions::default());
-            timeout(4 * ANSWER_TIMEOUT, deleting).await.map_err(|e| self.error(e))?.map_err(|e| self.error(e))?;
-            tracing::warn!("the queue {queue} had stopped answering, so it was deleted and is declared again");
-            consuming.queue_failing_since = None;
+        if consuming.queue_failing_since.take_if(|since| since.elapsed() > DEAD_QUEUE_AFTER).is_some() {
+            self.delete_dead(&channel, &queue).await?;
         }
         let asked_at = Instant::now();
         let consume = async {
@@ -120,6 +117,21 @@ impl Broker {
         let consumer = consumer.map_err(|_| self.error(NO_ANSWER))?.map_err(|error| self.error(error))?;
         consuming.connection = Some(connection);
         Ok(Subscription { consumer, channel, broker: self.clone(), pool: pool.into(), prefetch })
+    }
+
+    /// A quorum queue never elects a leader again if it lost most of its nodes, or if the broker was killed just after
+    /// making it. Its messages are not the truth, and will be sent again.
+    async fn delete_dead(&self, channel: &Channel, queue: &ShortString) -> Result<(), Error> {
+        // Of two deletions at once, the second can strike the queue's successor and leave its name unusable until the
+        // broker restarts. So an exclusive queue serves as a lock, and a worker that finds it taken waits afresh.
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(REPAIR_LOCK_MILLIS));
+        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        self.in_time(channel.queue_declare(format!("{queue}:repair").into(), exclusive, arguments)).await?;
+        let deleting = channel.queue_delete(queue.clone(), QueueDeleteOptions::default());
+        timeout(4 * ANSWER_TIMEOUT, deleting).await.map_err(|e| self.error(e))?.map_err(|e| self.error(e))?;
+        tracing::warn!("the queue {queue} had stopped answering, so it was deleted and is declared again");
+        Ok(())
     }
 
     async fn publishing_channel(

@@ -80,13 +80,16 @@ mod own_broker {
     }
 
     #[test]
-    fn a_queue_that_dies_under_its_consumer_is_replaced() {
+    fn a_queue_that_dies_under_its_consumers_is_replaced_by_one_of_them() {
         let mut broker = OwnBroker::start("");
-        let scene = scene_on(&broker, &[("LEASE", "5s")]);
+        let mut scene = scene_on(&broker, &[("LEASE", "5s")]);
+        scene.add_worker();
         let stop_each = "[ok = ra:stop_server(quorum_queues, amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list()].";
         broker.run(&format!("control_rabbitmq eval '{stop_each}'"));
         all_run_once(&scene, &submit_some(&scene));
-        await_output(&scene.cluster.workers[0], "had stopped answering");
+        let repairs =
+            scene.cluster.workers.iter().map(|worker| worker.stderr().matches("had stopped answering").count());
+        assert_eq!(repairs.sum::<usize>(), 1);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The `phaseline` command: arguments, wiring and display. Job logic lives in the coordinator and the worker.
 
+mod allocator;
 mod args;
 mod client;
 mod commands;
@@ -19,10 +20,8 @@ use tracing::Instrument;
 use crate::args::{Command, ConnectionCommand};
 use crate::problem::{Exit, Result};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::keep_little();
     let command = args::Cli::parse().command;
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -31,6 +30,7 @@ fn main() -> ExitCode {
         runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
     }
     let runtime = runtime.enable_all().build().expect("the system has room for a few threads");
+    runtime.spawn(allocator::trim_now_and_then());
     let exit = runtime.block_on(async {
         let telemetry = telemetry::start(command.server_role());
         let span = telemetry::command_span(&command);

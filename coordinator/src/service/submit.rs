@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{self, Diagnostic, SubmitJobRequest};
 use phaseline_proto::{refusal, trace};
@@ -26,6 +27,8 @@ const DEFAULT_FILE_NAME: &str = "job.yaml";
 const MOST_SCRIPT_BYTES: u64 = 128 << 20;
 /// Larger jobs are compiled off the threads that serve calls.
 const QUICK_TO_COMPILE: usize = 64 << 10;
+
+const FILES_AT_ONCE: usize = 16;
 
 type Scripts = BTreeMap<String, Vec<u8>>;
 
@@ -156,14 +159,12 @@ impl Service {
         plan: &Plan,
         request: &mut SubmitJobRequest,
     ) -> Result<BTreeMap<String, String>, Status> {
-        let mut uploads = BTreeMap::new();
+        let mut sources = BTreeMap::new();
         for step in &plan.steps {
-            let sent = request.files.keys().chain(uploads.keys());
-            for path in wanted_files(&step.action, sent) {
-                let id = match request.files.remove(&path).and_then(|file| file.source) {
-                    Some(Source::Content(content)) => self.store_upload(project, content).await?,
-                    Some(Source::UploadId(id)) => self.find_upload(project, &id, &path).await.map(|_| id)?,
-                    None if uploads.contains_key(&path) => continue,
+            for path in wanted_files(&step.action, request.files.keys().chain(sources.keys())) {
+                match request.files.remove(&path).and_then(|file| file.source) {
+                    Some(source) => drop(sources.insert(path, source)),
+                    None if sources.contains_key(&path) => {}
                     None => {
                         return Err(refusal::to_status([Diagnostic {
                             file: request.file_name.clone(),
@@ -172,11 +173,17 @@ impl Service {
                             ..Diagnostic::default()
                         }]));
                     }
-                };
-                uploads.insert(path, id);
+                }
             }
         }
-        Ok(uploads)
+        let uploads = sources.into_iter().map(|(path, source)| async move {
+            let id = match source {
+                Source::Content(content) => self.store_upload(project, content).await?,
+                Source::UploadId(id) => self.find_upload(project, &id, &path).await.map(|_| id)?,
+            };
+            Ok((path, id))
+        });
+        stream::iter(uploads).buffer_unordered(FILES_AT_ONCE).try_collect().await
     }
 }
 

@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
+
 use phaseline_drivers::Observer;
 use phaseline_proto::v1::{self, Success};
 use phaseline_spec::ConnectionInfo;
 use phaseline_spec::plan::{Action, FileFormat, ReadFile, Step};
 use phaseline_spec::sql::Dialect;
-use phaseline_values::infer::Inference;
+
 use phaseline_values::notation::{Notation, Origin, Stated, Stretch, Survey};
 use phaseline_values::offload::offload;
 use phaseline_values::{BatchSink, Failure, Result};
@@ -54,8 +53,7 @@ enum State {
         bytes: usize,
         since: Option<Instant>,
     },
-    /// The inference, for its remarks, runs a batch behind.
-    Flowing(BoxFuture<'static, Result<Inference>>),
+    Flowing,
     Storing,
     /// Rows have gone by that the dataset would need.
     Lost,
@@ -64,7 +62,7 @@ enum State {
 /// What is left to do after the ingest's last row.
 pub enum Rest {
     Store(Vec<RecordBatch>),
-    Streamed { rows: u64, remarks: Vec<String> },
+    Streamed { rows: u64 },
 }
 
 fn dialect(operator: &v1::Operator) -> Option<Dialect> {
@@ -125,7 +123,7 @@ impl Head {
     pub async fn write(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>> {
         let (batches, bytes, since) = match &mut self.state {
             State::Holding { batches, bytes, since } => (batches, bytes, since),
-            State::Flowing(_) => return self.pass_on(batch).await.map(|()| Vec::new()),
+            State::Flowing => return self.pass_on(batch).await.map(|()| Vec::new()),
             State::Storing => return Ok(vec![batch]),
             State::Lost => return Err(Failure::stopped()),
         };
@@ -142,7 +140,7 @@ impl Head {
             return Ok(held);
         }
         self.followers.attempt.say("the rows are streamed, with no dataset in between".into());
-        self.state = State::Flowing(ready(Ok(Inference::new(self.schema.clone()))).boxed());
+        self.state = State::Flowing;
         for batch in held {
             self.pass_on(batch).await?;
         }
@@ -151,17 +149,15 @@ impl Head {
 
     pub fn set_notations(&mut self, stretches: &[Stretch]) {
         let mut notations = stretches.iter().flat_map(|stretch| stretch.notations.values());
-        if matches!(self.state, State::Flowing(_)) && notations.any(|notation| self.heeds(notation)) {
+        if matches!(self.state, State::Flowing) && notations.any(|notation| self.heeds(notation)) {
             self.lose("a column has numbers or dates in a notation that its first rows did not show");
         }
     }
 
-    pub async fn finish(&mut self) -> Result<Rest> {
+    pub fn finish(&mut self) -> Result<Rest> {
         match (&mut self.state, &self.following) {
             (State::Holding { batches, .. }, _) => Ok(Rest::Store(std::mem::take(batches))),
-            (State::Flowing(inference), Some(following)) => {
-                Ok(Rest::Streamed { rows: following.outlet.rows, remarks: inference.await?.remarks() })
-            }
+            (State::Flowing, Some(following)) => Ok(Rest::Streamed { rows: following.outlet.rows }),
             (State::Storing, _) => Ok(Rest::Store(Vec::new())),
             _ => Err(Failure::stopped()),
         }
@@ -216,19 +212,11 @@ impl Head {
     }
 
     async fn pass_on(&mut self, batch: RecordBatch) -> Result<()> {
-        let (State::Flowing(inferring), Some(following)) = (&mut self.state, &mut self.following) else {
+        let (State::Flowing, Some(following)) = (&self.state, &mut self.following) else {
             return Err(Failure::stopped());
         };
         if self.counts_rows {
             self.followers.attempt.add_rows(batch.num_rows() as u64);
-        }
-        if Typing::FromColumns.needs_whole(&self.schema) {
-            let (mut inference, batch) = ((&mut *inferring).await?, batch.clone());
-            let observing = offload(move || {
-                inference.observe(&batch);
-                Ok(inference)
-            });
-            *inferring = observing.boxed();
         }
         let patience = if self.file.is_some() { Duration::MAX } else { LONGEST_STALL };
         timeout(patience, following.outlet.write(batch)).await.unwrap_or_else(|_| {

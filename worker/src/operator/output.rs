@@ -167,12 +167,9 @@ impl Output<'_> {
     /// A publish gets no further unless the steps before it have succeeded, and its receipt will hold their reports.
     async fn finish_links(&mut self, mut success: Success) -> Result<Success> {
         match self.links {
-            Some(Links { head: Some(head), .. }) => match head.lock().await.finish().await? {
+            Some(Links { head: Some(head), .. }) => match head.lock().await.finish()? {
                 Rest::Store(batches) => self.task.attempt.unless_stopped(self.store(batches)).await?,
-                Rest::Streamed { rows, remarks } => {
-                    success = success.streamed(rows);
-                    success.notes.extend(remarks);
-                }
+                Rest::Streamed { rows } => success = success.streamed(rows),
             },
             Some(Links { output: Some(outlet), .. }) => success = success.streamed(outlet.lock().await.rows),
             Some(Links { input: Some(input), .. }) => {

@@ -119,7 +119,8 @@ impl<'s> Trial<'s> {
             return false;
         }
         let Some(first_split) = self.records.iter().position(|fields| fields.len() > 1) else { return true };
-        let is_told = layout.columns.is_some() || (layout.has_header() && layout.skip_rows.is_some() && first_split > 0);
+        let is_told =
+            layout.columns.is_some() || (layout.has_header() && layout.skip_rows.is_some() && first_split > 0);
         if first_split == 0 && !is_told {
             return false;
         }

@@ -20,5 +20,4 @@ fn is_blank(text: &[u8]) -> bool {
 /// The option as a job file spells it.
 fn delimiter_option(delimiter: u8) -> String {
     format!("`delimiter: \"{}\"`", delimiter.escape_ascii())
-
 }

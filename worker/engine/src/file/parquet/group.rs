@@ -14,7 +14,7 @@ use phaseline_values::offload::share_out;
 use phaseline_values::{Failure, Result};
 
 const GROUP_ROWS: usize = 128 << 10;
-const GROUP_BYTES: usize = 32 << 20;
+const GROUP_BYTES: usize = 16 << 20;
 /// Snappy looks back only 64 KiB, so larger pages pack no better.
 const PAGE_BYTES: usize = 256 << 10;
 

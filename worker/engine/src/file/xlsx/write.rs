@@ -13,8 +13,8 @@ use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use super::write_cells::{Cell, Cells, number_format};
 use crate::columns::{conform, plain_type, retyped};
 use crate::file::{Chunk, Chunks, MAX_COLUMNS, WriteOptions, in_column};
-use phaseline_values::offload::offload;
 use crate::storage::disk_failure;
+use phaseline_values::offload::offload;
 
 const MAX_ROWS: u64 = 1 << 20;
 /// In characters.

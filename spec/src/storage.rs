@@ -76,7 +76,7 @@ impl StorageKind {
 impl StorageUrl {
     /// The error repeats nothing of the URL that may be a secret.
     pub fn parse(url: &str) -> Result<Self, String> {
-        let kind = StorageKind::of_url(url).ok_or("a URL for files starts with s3://, gs://, az:// or file://")?;
+        let kind = StorageKind::of_url(url).ok_or("a URL for files starts with s3://, gs://, az:// or file:///")?;
         let (address, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let (scheme, rest) = address.split_once(':').unwrap_or_default();
         let mut options = options(kind, query)?;

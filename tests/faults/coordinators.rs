@@ -123,7 +123,7 @@ fn a_second_takes_over_from_one_that_is_paused_with_the_jobs_lock() {
     scene.add_worker();
     let id = scene.submit_to_gate(&job("retries: 0"));
     let mut watcher = watcher(&scene.cluster, &[&id]);
-    let report = state.hold(Request, &["succeeded", "COMMIT"]);
+    let report = state.hold(Request, &["succeeded"]);
     scene.target.open_gate();
     report.caught();
     scene.cluster.coordinators[0].signal("STOP");
@@ -208,7 +208,7 @@ fn a_state_database_that_goes_silent_is_reached_anew() {
 fn the_state_database_is_cut_while_a_report_is_stored(side: Side) {
     let (mut scene, state) = scene_with_state_wire("30s");
     scene.add_worker();
-    let commit = state.hold(side, &["succeeded", "COMMIT"]);
+    let commit = state.hold(side, &["succeeded"]);
     let id = scene.cluster.submit(&(job("") + "defaults: {retries: 0}"));
     commit.caught();
     assert_eq!(scene.target.effects(&id), "work");

@@ -42,13 +42,15 @@ pub const RECORD: &str = "INSERT INTO effects VALUES (@executionid, 'work')";
 
 /// The steps `work`, `next` and `last`, which is in `finally` and records the job's status.
 pub fn job_with(work: &str, options: &str) -> String {
+    // Too long to run ahead to, so that the first report is always that of `work` alone.
+    let next = format!("INSERT INTO effects VALUES (@executionid, 'next') /* {} */", "-".repeat(5000));
     let step = |name: &str, sql: &str, options: &str| {
         format!("[{{name: {name}, connection: db, retry_interval: 20ms, sql: \"{sql}\", {options}}}]")
     };
     format!(
         "pre: {}\npost: {}\nfinally: {}\n",
         step("work", work, options),
-        step("next", "INSERT INTO effects VALUES (@executionid, 'next')", ""),
+        step("next", &next, ""),
         step("last", "INSERT INTO effects VALUES (@executionid, @jobstatus)", ""),
     )
 }

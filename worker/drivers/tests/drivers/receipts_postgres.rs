@@ -208,7 +208,7 @@ async fn a_small_step_takes_two_round_trips() {
     }
     let state = proxy.state();
     // Resets are off the steps' path, and a stalled test run adds an empty query that checks the connection.
-    let trips = state.queries.iter().filter(|query| !query.contains("DISCARD ALL") && query.len() > 6);
+    let trips = state.queries.iter().filter(|query| query.replace("DISCARD ALL", "").len() > 6);
     assert_eq!((trips.count(), state.connections), (10, 1), "{:?}", state.queries);
 }
 

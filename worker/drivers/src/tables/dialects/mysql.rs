@@ -130,14 +130,14 @@ fn temporary_copy(copy: &Table, list: &str, from: &str, key: &[&Field]) -> Strin
     )
 }
 
-/// No decimal is without a scale, so the digits that today's values leave free go to both sides of the point.
+/// Today's `1.5` may be followed by `1.25`. More places than that would pad every value that is read back.
 fn roomy_type(field: &Field) -> Option<String> {
     let &(DataType::Decimal128(precision @ ..=65, scale @ 0..=30)
     | DataType::Decimal256(precision @ ..=65, scale @ 0..=30)) = field.data_type()
     else {
         return None;
     };
-    let scale = (scale as u8 + (65 - precision) / 2).min(30);
+    let scale = if precision <= 63 { scale.max(2) } else { scale };
     column::has_inferred_precision(field).then(|| format!("decimal(65,{scale})"))
 }
 

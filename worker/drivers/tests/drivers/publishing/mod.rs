@@ -100,7 +100,7 @@ async fn creates_a_missing_table(db: &Db) {
     let sql = "SELECT sum(custId), min(\"Order\"), sum(\"unit \"\"price\"\"\"), min(zip) FROM Made";
     let quoted = |sql: &str| if db.is_mysql() { sql.replace('"', "`").replace("``", "\"") } else { sql.to_owned() };
     // A decimal column with room to spare pads its values.
-    let zeros = "0".repeat(db.pick_other(db.pick3(0, 0, 28), 10, 0));
+    let zeros = "0".repeat(db.pick_other(0, 10, 0));
     assert_eq!(db.sql(&quoted(sql)).await, format!("2|x|39.98{zeros}|007"));
 
     db.publish(&WriteTable { quote_names: true, ..target("Exact", Append) }, &source).await.unwrap();
@@ -123,8 +123,8 @@ async fn a_new_table_takes_values_as_an_existing_one_does(db: &Db) {
         let expected = db.pick3(
             "1.5|7|t|2026-01-02 00:00:00|0.1234567890123456789,2.250|-8|f|2026-01-02 03:04:05.5|1.5",
             "1.5|7|1|2026-01-02|0.1234567890123456789,2.25|-8|0|2026-01-02T03:04:05.5|1.5",
-            "1.500000000000000000000000000000|7|1|2026-01-02 00:00:00.000000|0.123456789012345678900000000000,\
-             2.250000000000000000000000000000|-8|0|2026-01-02 03:04:05.500000|1.500000000000000000000000000000",
+            "1.500|7|1|2026-01-02 00:00:00.000000|0.1234567890123456789,\
+             2.250|-8|0|2026-01-02 03:04:05.500000|1.5000000000000000000",
         );
         let tsql = "1.500000000000|7|true|2026-01-02 00:00:00|0.1234567890123456789,\
                     2.250000000000|-8|false|2026-01-02 03:04:05.5|1.5000000000000000000";

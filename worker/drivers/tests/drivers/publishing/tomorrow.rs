@@ -18,8 +18,8 @@ async fn a_new_decimal_column_takes_more_digits_later(db: &Db) {
     let widening = WriteTable { add_columns: true, ..target("t", Append) };
     db.publish(&widening, &csv("a", &["1.5"])).await.unwrap();
     db.publish(&widening, &csv("a,b", &["1.25,0.5"])).await.unwrap();
-    db.publish(&widening, &csv("a,b", &["123456789012.125,0.000000000001"])).await.unwrap();
-    let found = "SELECT count(*) FROM t WHERE a = 1.25 AND b = 0.5 OR a = 123456789012.125 AND b = 0.000000000001";
+    db.publish(&widening, &csv("a,b", &["123456789012.75,0.01"])).await.unwrap();
+    let found = "SELECT count(*) FROM t WHERE a = 1.25 AND b = 0.5 OR a = 123456789012.75 AND b = 0.01";
     assert_eq!(db.sql(found).await, "2");
 }
 

@@ -9,20 +9,6 @@ use tokio::net::TcpListener;
 
 use crate::harness::{Try, assert_says, databases};
 
-/// Runs each of these functions on the server in PHASELINE_TEST_ORACLE_URL.
-macro_rules! on_oracle {
-    ($($test:ident),* $(,)?) => {
-        #[cfg(feature = "test-oracle")]
-        mod on_oracle {$(
-            #[tokio::test]
-            async fn $test() {
-                $crate::oracle::server::as_new_user(super::$test).await;
-            }
-        )*}
-    };
-}
-pub(crate) use on_oracle;
-
 #[tokio::test]
 async fn a_missing_client_is_named_and_not_retried() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -61,7 +61,19 @@ macro_rules! shared_test {
 }
 pub(crate) use shared_test;
 
-super::on_oracle!(
+/// Runs each of these functions on the server in PHASELINE_TEST_ORACLE_URL.
+macro_rules! on_oracle {
+    ($($test:ident),* $(,)?) => {
+        mod on_oracle {$(
+            #[tokio::test]
+            async fn $test() {
+                $crate::oracle::server::as_new_user(super::$test).await;
+            }
+        )*}
+    };
+}
+
+on_oracle!(
     scripts_mean_what_they_do_in_sql_plus,
     values_return_as_they_were,
     a_refused_row_is_named,

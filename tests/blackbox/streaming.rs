@@ -40,7 +40,7 @@ fn query(amount: &str) -> String {
     format!("connection: src, sql: 'SELECT {columns} FROM generate_series(1, {ROWS}) n'")
 }
 
-/// Without what differs from one run to the next.
+/// Without what differs from one run to the next, or remarks on inferred types, of which a stream has none.
 fn lasting(report: &Report) -> Value {
     let mut phases = report.0["phases"].clone();
     for step in phases.as_array_mut().unwrap().iter_mut().flat_map(|phase| phase["steps"].as_array_mut().unwrap()) {
@@ -49,6 +49,8 @@ fn lasting(report: &Report) -> Value {
                 *value = value.is_null().into();
             }
         }
+        let notes = step.as_object_mut().unwrap().entry("notes").or_insert(Value::Array(Vec::new()));
+        notes.as_array_mut().unwrap().retain(|note| !note.as_str().unwrap().contains("sorts and compares as text"));
     }
     serde_json::json!([report.state(), phases, report.0["warnings"]])
 }

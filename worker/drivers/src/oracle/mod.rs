@@ -20,11 +20,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use phaseline_values::Result;
+use phaseline_values::offload::offload;
 
 use self::address::Address;
 use self::facts::FACTS;
 use self::link::Link;
-use self::session::{OracleSession, off_thread};
+use self::session::OracleSession;
 pub use self::types::loaded_as;
 use crate::driver::{Driver, Facts, Session, double_quoted};
 
@@ -59,6 +60,6 @@ impl Driver for Oracle {
 
     async fn connect(&self, _create: bool) -> Result<Box<dyn Session>> {
         let address = self.address.clone();
-        Ok(Box::new(OracleSession::new(off_thread(move || Link::open(&address)).await?)))
+        Ok(Box::new(OracleSession::new(offload(move || Link::open(&address)).await?)))
     }
 }

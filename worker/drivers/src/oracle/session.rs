@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use jiff::tz::TimeZone;
 use phaseline_spec::plan::Access;
 use phaseline_spec::sql::{Bindings, Dialect, Script, StatementKind};
+use phaseline_values::offload::offload;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, FailureKind, Result};
 use tokio::sync::mpsc;
 
@@ -46,15 +47,6 @@ pub struct OracleSession {
     health: Health,
 }
 
-pub fn off_thread<T, F>(call: F) -> impl Future<Output = Result<T>> + use<T, F>
-where
-    T: Send + 'static,
-    F: FnOnce() -> Result<T> + Send + 'static,
-{
-    let task = tokio::task::spawn_blocking(call);
-    async { task.await.map_err(|error| Failure::internal(error.to_string()))? }
-}
-
 impl OracleSession {
     pub fn new(link: Link) -> Self {
         let (turn, transaction, pending, observer, gathers_output, escapes, tables) = Default::default();
@@ -73,7 +65,7 @@ impl OracleSession {
 
     async fn send<T: Send + 'static>(&mut self, call: impl FnOnce(&Link) -> Result<T> + Send + 'static) -> Result<T> {
         let (link, turn, pending) = (self.link.clone(), self.turn.clone(), self.pending.take());
-        let answer = off_thread(move || {
+        let answer = offload(move || {
             let _turn = lock(&turn);
             link.busy.store(true, SeqCst);
             let opened = pending.map_or(Ok(()), |(mark, access)| {

@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 use phaseline_spec::sql::Dialect;
 use phaseline_values::Result;
+use phaseline_values::offload::offload;
 
 pub use self::declared::loaded_as;
 use crate::driver::{Driver, Facts, Receipts, Savepoints, Session, Table, TemporaryTables, double_quoted, has_code};
@@ -105,7 +106,7 @@ impl Driver for Sqlite {
 
     async fn connect(&self, create: bool) -> Result<Box<dyn Session>> {
         let (path, local_files) = (self.path.clone(), self.local_files);
-        let opened = session::off_thread(move || connect::open(&path, create, local_files)).await;
+        let opened = offload(move || connect::open(&path, create, local_files)).await;
         let (connection, controls) = opened.map_err(|failure| errors::at_connect(failure, &self.name))?;
         Ok(Box::new(session::SqliteSession::new(connection, controls)))
     }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use phaseline_spec::plan::Access;
+use phaseline_values::offload::offload;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Effect, Failure, Result};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Statement};
@@ -41,16 +42,6 @@ struct State {
     pending: Option<Access>,
     read_only: bool,
     in_transaction: bool,
-}
-
-/// Starts `call` at once, on a thread that may block.
-pub fn off_thread<T, F>(call: F) -> impl Future<Output = Result<T>> + use<T, F>
-where
-    T: Send + 'static,
-    F: FnOnce() -> Result<T> + Send + 'static,
-{
-    let task = tokio::task::spawn_blocking(call);
-    async { task.await.unwrap_or_else(|error| Err(Failure::internal(error.to_string()))) }
 }
 
 impl Shared {
@@ -87,13 +78,13 @@ impl SqliteSession {
         F: FnOnce(&Connection, &Controls) -> Result<T> + Send + 'static,
     {
         let shared = self.shared.clone();
-        off_thread(move || shared.call(call))
+        offload(move || shared.call(call))
     }
 
     /// Waits for the running call, if there is one. Closing rolls back, and cannot be interrupted.
     async fn close(&self) -> Result<()> {
         let shared = self.shared.clone();
-        off_thread(move || {
+        offload(move || {
             *lock(&shared.connection) = None;
             Ok(())
         })

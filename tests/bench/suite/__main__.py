@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import pkgutil
 import signal
 import sys
@@ -11,12 +12,21 @@ from suite import groups, report
 from suite.bench import GROUPS, Bench, Benchmark
 from suite.workspace import Workspace
 
+NOTES = """
+  A is small jobs, B CSV to PostgreSQL, C PostgreSQL to Parquet, D PostgreSQL to PostgreSQL, and E per-row SQL.
+
+environment:
+  PHASELINE_BIN
+        a binary to time, in place of a release build
+  PHASELINE_TEST_POSTGRES_URL, PHASELINE_TEST_MYSQL_URL, PHASELINE_TEST_AMQP_URL
+        servers to use, in place of throwaway ones"""
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/run",
         description="Times Phaseline beside floors, and checks every result. Tables go to standard output.",
-        epilog="groups and their benchmarks:\n" + "\n".join(f"  {g}: {' '.join(GROUPS[g])}" for g in GROUPS),
+        epilog="groups and their benchmarks:\n" + "".join(f"  {g}: {' '.join(GROUPS[g])}\n" for g in GROUPS) + NOTES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -28,8 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.names).difference(GROUPS, *GROUPS.values()):
         parser.error(f"no such benchmark or group: {', '.join(sorted(unknown))}; --help lists them")
-    if arguments.scale <= 0 or arguments.runs < 1:
-        parser.error("--scale and --runs must be above 0")
+    if not 0 < arguments.scale < math.inf or arguments.runs < 1:
+        parser.error("--scale and --runs must be finite and above 0")
     return arguments
 
 
@@ -68,4 +78,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def execute(command: Command) -> str:
         try:
             output, errors = process.communicate(timeout=TIME_LIMIT_S)
         except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
+            # After an interruption, `communicate` waits a moment, so the command may have ended.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             raise
     if process.returncode:
         raise RuntimeError(f"exit code {process.returncode}: {errors[-600:]} {output[-600:]}")

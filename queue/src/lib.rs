@@ -3,12 +3,14 @@
 //! A message only says that a task can be claimed. The coordinator's database holds the truth, so a lost message is
 //! sent again and a duplicate is harmless.
 
+mod acks;
 mod in_process;
 mod rabbit;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 /// Ids and trace context only: never SQL or a secret.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -97,14 +99,15 @@ impl Subscription {
 
 pub struct Delivery {
     pub message: Message,
-    acker: Option<lapin::Acker>,
+    acker: Option<(mpsc::UnboundedSender<acks::Event>, u64)>,
 }
 
 impl Delivery {
-    pub async fn ack(self) {
-        if let Some(acker) = self.acker {
+    /// The broker hears of it a moment later, with others.
+    pub fn ack(self) {
+        if let Some((acks, tag)) = self.acker {
             // If the channel has closed, the message comes again and is dropped as a duplicate.
-            let _ = acker.ack(lapin::options::BasicAckOptions::default()).await;
+            let _ = acks.send(acks::Event::Done(tag));
         }
     }
 }

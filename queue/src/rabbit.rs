@@ -15,9 +15,10 @@ use lapin::protocol::{AMQPErrorKind, AMQPHardError};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 
+use crate::acks::{self, Event};
 use crate::{Delivery, Error, Message, check_name};
 
 const TRACE_HEADER: &str = "traceparent";
@@ -116,7 +117,9 @@ impl Broker {
         consuming.queue_failing_since = queue_failed.then(|| consuming.queue_failing_since.unwrap_or(asked_at));
         let consumer = consumer.map_err(|_| self.error(NO_ANSWER))?.map_err(|error| self.error(error))?;
         consuming.connection = Some(connection);
-        Ok(Subscription { consumer, channel, broker: self.clone(), pool: pool.into(), prefetch })
+        let (acks, events) = mpsc::unbounded_channel();
+        tokio::spawn(acks::run(channel, prefetch, events));
+        Ok(Subscription { consumer, acks, broker: self.clone(), pool: pool.into(), prefetch })
     }
 
     /// A quorum queue never elects a leader again if it lost most of its nodes, or if the broker was killed just after
@@ -191,7 +194,7 @@ async fn declare(channel: &Channel, queue: &ShortString) -> lapin::Result<()> {
 
 pub struct Subscription {
     consumer: Consumer,
-    channel: Channel,
+    acks: mpsc::UnboundedSender<Event>,
     broker: Arc<Broker>,
     pool: String,
     prefetch: u16,
@@ -213,17 +216,14 @@ impl Subscription {
             };
             let header = delivery.properties.headers().as_ref().and_then(|headers| headers.inner().get(TRACE_HEADER));
             message.traceparent = header.and_then(AMQPValue::as_long_string).map(ToString::to_string);
-            return Ok(Delivery { message, acker: Some(delivery.acker) });
+            let _ = self.acks.send(Event::Delivered(delivery.delivery_tag));
+            return Ok(Delivery { message, acker: Some((self.acks.clone(), delivery.delivery_tag)) });
         }
     }
 }
 
 impl Drop for Subscription {
-    /// Only closing the channel hands back the messages that it holds.
     fn drop(&mut self) {
-        let channel = self.channel.clone();
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { channel.close(200, "unsubscribed".into()).await });
-        }
+        let _ = self.acks.send(Event::Unsubscribed);
     }
 }

@@ -57,7 +57,7 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphoreP
             () = worker.draining.cancelled().then(|()| tokio::time::sleep(LAST_CLAIM_PATIENCE)) => return,
         };
         // From here the lease guards the task. RabbitMQ would close a channel whose delivery stays open for long.
-        delivery.ack().await;
+        delivery.ack();
         while let Some(assignment) = answer.assignment {
             attempt.claimed.store(true, Ordering::Release);
             if assignment.must_stop {

@@ -34,7 +34,7 @@ pub async fn run(queue: Queue, mut admitted: mpsc::UnboundedReceiver<Dispatched>
     }
 }
 
-async fn publish(queue: &Queue, Dispatched { pool, message }: Dispatched, outage: &Outage) -> Message {
+async fn publish(queue: &Queue, Dispatched { pool, message, .. }: Dispatched, outage: &Outage) -> Message {
     let span = tracing::info_span!(
         "send",
         otel.name = format!("send {pool}"),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
@@ -11,20 +11,43 @@ use crate::record::Record;
 use crate::store::{self, Loaded};
 
 const RELISTEN_PAUSE: Duration = Duration::from_millis(500);
+/// Every coordinator announces itself with each sweep, so at least once a second.
+const SILENCE: Duration = Duration::from_secs(3);
 
 /// The job itself if it was committed here, else `None`: read it.
 type Hint = Option<Arc<Record>>;
 
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<String, watch::Sender<Hint>>>);
+pub struct Watchers {
+    by_job: Mutex<HashMap<String, watch::Sender<Hint>>>,
+    heard: Mutex<Heard>,
+}
+
+/// When announcements last arrived.
+struct Heard {
+    own: Instant,
+    other: Instant,
+}
+
+impl Default for Heard {
+    fn default() -> Self {
+        Self { own: Instant::now(), other: Instant::now() }
+    }
+}
 
 impl Watchers {
+    /// Whether another coordinator may be listening. One that does not hear itself cannot tell.
+    pub fn has_company(&self) -> bool {
+        let heard = self.heard.lock().expect("no holder panics");
+        heard.other.elapsed() < SILENCE || heard.own.elapsed() > SILENCE
+    }
+
     pub fn changed_here(&self, record: &Arc<Record>) {
         self.hint(&record.id, Some(record));
     }
 
     fn hint(&self, id: &str, record: Option<&Arc<Record>>) {
-        if let Some(watchers) = self.0.lock().expect("no holder panics").get(id) {
+        if let Some(watchers) = self.by_job.lock().expect("no holder panics").get(id) {
             watchers.send_replace(record.cloned());
         }
     }
@@ -35,7 +58,12 @@ pub async fn listen(context: Arc<Context>) {
     loop {
         let hear = |announcement: &str| {
             let mut words = announcement.split(' ');
-            if words.next() != Some(&context.replica) {
+            let mut heard = context.watchers.heard.lock().expect("no holder panics");
+            if words.next() == Some(&context.replica) {
+                heard.own = Instant::now();
+            } else {
+                heard.other = Instant::now();
+
                 words.for_each(|id| context.watchers.hint(id, None));
             }
         };
@@ -54,7 +82,7 @@ pub struct Watch {
 impl Watch {
     /// Start watching before the first read, so that no change falls between.
     pub fn new(context: Arc<Context>, id: &str) -> Self {
-        let hints = context.watchers.0.lock().expect("no holder panics").entry(id.into()).or_default().subscribe();
+        let hints = context.watchers.by_job.lock().expect("no holder panics").entry(id.into()).or_default().subscribe();
         Self { context, id: id.into(), hints }
     }
 
@@ -72,11 +100,27 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut watchers = self.context.watchers.0.lock().expect("no holder panics");
+        let mut watchers = self.context.watchers.by_job.lock().expect("no holder panics");
         // Let go of the receiver under the lock, or two that leave together would each count the other.
         self.hints = watch::channel(None).1;
         if watchers.get(&self.id).is_some_and(watch::Sender::is_closed) {
             watchers.remove(&self.id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_coordinator_is_alone_only_if_it_hears_itself_and_no_other() {
+        assert!(Watchers::default().has_company());
+        let (lately, long_ago) = (Instant::now(), Instant::now() - 2 * SILENCE);
+        for (own, other, has_company) in [(lately, long_ago, false), (lately, lately, true), (long_ago, long_ago, true)]
+        {
+            let watchers = Watchers { heard: Mutex::new(Heard { own, other }), ..Watchers::default() };
+            assert_eq!(watchers.has_company(), has_company);
         }
     }
 }

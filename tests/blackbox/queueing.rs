@@ -29,10 +29,24 @@ fn a_backlog_runs_by_priority_and_then_by_age() {
     let sent = [("sent1", 0), ("sent2", 0)].map(submit);
     until("the window to fill", || cluster.waiting_messages() == 2);
     let backlog = [("low", -1), ("plain1", 0), ("high1", 5), ("plain2", 0), ("top", 9), ("high2", 5)].map(submit);
+    assert_eq!(cluster.state.sql("SELECT count(*) FROM tasks WHERE stage = 'dispatched'"), "2");
     db.sql(OPEN_GATE);
     sent.iter().chain(&backlog).for_each(|id| assert_eq!(cluster.wait(id).state(), "succeeded"));
     let order = db.sql("SELECT string_agg(job, ' ' ORDER BY place) FROM ran WHERE job NOT LIKE 'sent%'");
     assert_eq!(order, "top high1 high2 plain1 plain2 low");
+}
+
+#[test]
+fn a_new_job_passes_straight_to_the_broker_only_while_the_window_has_room() {
+    let cluster = Cluster::start(1, 0);
+    for _ in 0..3 {
+        cluster.submit(TINY_JOB);
+    }
+    // Rows that one transaction wrote share their `xmin`.
+    let stages = "SELECT string_agg(stage || ' ' || (t.xmin = s.xmin), ', ' ORDER BY job_id) \
+                  FROM tasks t JOIN submissions s USING (job_id)";
+    assert_eq!(cluster.state.sql(stages), "dispatched true, dispatched true, ready true");
+    until("the window to fill", || cluster.waiting_messages() == 2);
 }
 
 #[test]

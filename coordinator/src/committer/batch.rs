@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use phaseline_queue::Message;
+
 use super::{Command, Rejection};
 use crate::Context;
 use crate::cache::Cache;
-use crate::machine::{Effects, Event, Moment, Task};
+use crate::machine::{Effects, Event, Moment};
 use crate::record::Record;
-use crate::store::{self, LogRow, StoredLine, Writer, Writes};
+use crate::store::{self, Dispatched, LogRow, Room, StoredLine, Writer, Writes};
 
 pub struct Entry {
     pub record: Arc<Record>,
@@ -26,6 +28,10 @@ pub struct Batch<'a> {
     ids_by_key: HashMap<(String, String), String>,
     /// Those that may have tasks to admit after this batch.
     pub pools: BTreeSet<String>,
+    /// The ready tasks of new jobs.
+    first_tasks: Vec<Dispatched>,
+    /// Tells other coordinators that this one is there.
+    greets: bool,
     writes: Writes,
 }
 
@@ -39,6 +45,8 @@ impl<'a> Batch<'a> {
             undecodable: HashMap::new(),
             ids_by_key: HashMap::new(),
             pools: BTreeSet::new(),
+            first_tasks: Vec::new(),
+            greets: false,
             writes: Writes::default(),
         }
     }
@@ -152,21 +160,41 @@ impl<'a> Batch<'a> {
             }
             Command::Admit(pools) => {
                 self.pools.extend(pools.iter().cloned());
+                self.greets = true;
+
                 Ok(None)
             }
         }
     }
 
-    /// The rows to store, and what to tell other coordinators.
-    pub fn writes(&mut self) -> (Writes, String) {
+    /// What to store, and to tell other coordinators.
+    pub fn writes(&mut self) -> Writes {
         let (mut writes, now) = (std::mem::take(&mut self.writes), self.moment.now);
-        let mut announcement = String::new();
+        let (mut announcement, has_company) = (String::new(), self.context.watchers.has_company());
+        // An older job's task may have been dispatched already, which only its row can tell.
+        let mut with_older_tasks = BTreeSet::new();
+
         for entry in self.jobs.values_mut().filter(|entry| entry.effects.job_changed) {
             Arc::make_mut(&mut entry.record).revision += 1;
             let record = &*entry.record;
             writes.job(record, entry.new_key.as_deref());
+            let (plan, is_new) = (&record.job.plan, record.revision == 1);
             for &step in &entry.effects.changed_steps {
-                writes.step(record, step, now, self.context.settings.lease);
+                if !writes.step(record, step, now, self.context.settings.lease) {
+                    continue;
+                }
+                self.pools.insert(plan.pool.clone());
+                if is_new {
+                    let (serial, traceparent) = (record.job.steps[step].serial, record.submission.traceparent.clone());
+                    let message = Message { job: record.id.clone(), step: step as u32, serial, traceparent };
+                    self.first_tasks.push(Dispatched {
+                        pool: plan.pool.clone(),
+                        priority: plan.priority.into(),
+                        message,
+                    });
+                } else {
+                    with_older_tasks.insert(plan.pool.clone());
+                }
             }
             if !entry.effects.log.is_empty() {
                 let name = |step: Option<usize>| step.map(|step| record.job.plan.steps[step].name.clone());
@@ -178,18 +206,33 @@ impl<'a> Batch<'a> {
                 let (job_id, project) = (record.id.clone(), record.project.clone());
                 writes.log(&LogRow { job_id, project, source: record.revision.to_string(), lines: lines.collect() });
             }
-            let is_ready = |&step: &usize| record.job.steps[step].task.as_ref().is_some_and(Task::is_ready);
-            if entry.effects.changed_steps.iter().any(is_ready) {
-                self.pools.insert(record.job.plan.pool.clone());
-            }
+
             // Nobody watches a job before its submit is answered.
-            if record.revision > 1 {
+            if has_company && !is_new {
                 announcement.extend([" ", &record.id]);
             }
         }
-        if !announcement.is_empty() {
-            announcement.insert_str(0, &self.context.replica);
+        if self.greets || !announcement.is_empty() {
+            writes.announcement = [&*self.context.replica, &announcement].concat();
         }
-        (writes, announcement)
+        writes.room = self.room(self.pools.difference(&with_older_tasks));
+        writes
+    }
+
+    fn room<'p>(&self, pools: impl Iterator<Item = &'p String>) -> Room {
+        let room = |pool: &String| {
+            let arriving = self.first_tasks.iter().filter(|task| task.pool == *pool).count();
+            (pool.clone(), self.context.timers.window(pool) - arriving as i64)
+        };
+        pools.filter(|pool| self.context.serves(pool)).map(room).collect()
+    }
+
+    /// The tasks that were stored as dispatched, since their pools were `clear`. Those have no more to admit.
+    pub fn dispatched(&mut self, clear: &[String]) -> Vec<Dispatched> {
+        self.pools.retain(|pool| !clear.contains(pool));
+        let mut tasks = std::mem::take(&mut self.first_tasks);
+        tasks.retain(|task| clear.contains(&task.pool));
+        Dispatched::sort(&mut tasks);
+        tasks
     }
 }

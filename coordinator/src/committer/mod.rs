@@ -1,7 +1,7 @@
 //! Group commit. Events that arrive while one transaction is being written go into the next, together.
 //!
 //! Each batch runs the state machine on its jobs and stores the result. Only after the commit is anyone answered, or any
-//! task admitted and published. If the outcome of a commit is unknown, callers repeat their calls.
+//! task published. If the outcome of a commit is unknown, callers repeat their calls.
 
 mod batch;
 
@@ -141,15 +141,15 @@ impl Committer {
         in_transaction: bool,
     ) -> store::Result<Option<Vec<Answer>>> {
         let outcomes: Vec<_> = commands.iter().map(|command| batch.apply(command)).collect();
-        let (writes, announcement) = batch.writes();
+        let writes = batch.writes();
         let (next_timer, task_rows) = (writes.next_timer, writes.task_rows);
-        if !writer.write(writes, &batch.assumed, &announcement).await? {
-            return Ok(None);
-        }
+        let Some(clear) = writer.write(writes, &batch.assumed).await? else { return Ok(None) };
+
         if in_transaction {
             writer.commit().await?;
         }
         self.context.timers.note(next_timer, task_rows);
+        batch.dispatched(&clear).into_iter().for_each(|task| drop(self.dispatch.send(task)));
         self.pools.append(&mut batch.pools);
         let answers =
             outcomes.into_iter().map(|outcome| Ok(outcome?.map(|id| batch.jobs[&id].record.clone()))).collect();

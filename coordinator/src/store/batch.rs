@@ -8,6 +8,7 @@ use phaseline_spec::plan::Purpose;
 use serde::Serialize;
 use sqlx::{AnyConnection, Executor, Row};
 
+use super::admission::{Room, clear_pools};
 use super::logs::{self, LogRow};
 use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query};
 use crate::record::{Record, Submission};
@@ -32,9 +33,15 @@ pub struct Writes {
     /// The soonest that a timer in these rows falls due.
     pub next_timer: Option<Time>,
     pub task_rows: u64,
+    /// The ready tasks of these pools are stored as dispatched, if the pool is clear.
+    pub room: Room,
+    /// Reaches every coordinator's [`Store::listen`] at commit.
+    pub announcement: String,
 }
 
 const TABLES: usize = 6;
+const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, stage, #due_at, #deadline, token, \
+                            #must_stop, traceparent, status";
 
 /// A JSON array under construction.
 #[derive(Default)]
@@ -68,18 +75,20 @@ impl Writes {
         self.jobs.push(&(id, project, name, pool, idempotency_key, revision, finished_at, json(&job.status)));
     }
 
-    pub fn step(&mut self, record: &Record, step: usize, now: Time, lease: Duration) {
+    /// Returns whether the step has a task that is ready now.
+    pub fn step(&mut self, record: &Record, step: usize, now: Time, lease: Duration) -> bool {
         let Record { id, project, job, submission, .. } = record;
         let status = &job.steps[step];
         self.task_rows += 1;
         let Some(task) = &status.task else {
             self.ended_tasks.push(&(id, step));
-            return self.steps.push(&(id, step, project, json(status)));
+            self.steps.push(&(id, step, project, json(status)));
+            return false;
         };
         let (stage, due_at, token) = match (&task.claim, task.not_before) {
             (Some(claim), _) => ("claimed", now + lease, claim.token.as_str()),
             (None, Some(time)) if now < time => ("delayed", time, ""),
-            (None, _) => ("ready", now, ""),
+            (None, _) => ("ready", now + lease, ""),
         };
         let deadline = job.task_deadline(step);
         self.next_timer =
@@ -99,6 +108,7 @@ impl Writes {
             &submission.traceparent,
             json(status),
         ));
+        stage == "ready"
     }
 
     pub fn log(&mut self, row: &LogRow) {
@@ -129,17 +139,17 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
             fresh,
             "ON CONFLICT (job_id, step, project) DO UPDATE SET status = excluded.status",
         ),
-        dialect.insert(
+                dispatching(dialect, dialect.insert(
             "tasks",
-            "job_id, #step, project, #serial, pool, #priority, stage, #due_at, #deadline, token, #must_stop, \
-             traceparent, status",
+            TASK_COLUMNS,
+
             fresh,
             &format!(
                 "ON CONFLICT (job_id, step, project) DO UPDATE SET serial = excluded.serial, token = excluded.token, \
                  deadline = excluded.deadline, must_stop = excluded.must_stop, status = excluded.status, {}",
                 ["stage", "due_at", "progress"].map(kept).join(", ")
             ),
-        ),
+        )),
         format!(
             "DELETE FROM tasks WHERE {fresh} AND job_id {} AND job_id || '/' || step {}",
             dialect.among_keys("$1"),
@@ -147,6 +157,19 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
         ),
         logs::insert(dialect, fresh),
     ]
+}
+
+/// Makes the INSERT of tasks dispatch the ready ones of clear pools.
+fn dispatching(dialect: Dialect, insert: String) -> String {
+    if dialect != Dialect::Postgres {
+        return insert;
+    }
+    let [stage, pool] = ["stage", "pool"].map(|name| {
+        let position = TASK_COLUMNS.split(", ").position(|column| column == name);
+        format!("value->>{}", position.expect("tasks have this column"))
+    });
+    let passes = format!("{stage} = 'ready' AND {pool} IN (SELECT pool FROM clear)");
+    insert.replacen(&stage, &format!("CASE WHEN {passes} THEN 'dispatched' ELSE {stage} END"), 1)
 }
 
 impl Store {
@@ -195,14 +218,9 @@ impl Writer {
         jobs::load(&mut self.connection, self.dialect, wanted).await
     }
 
-    /// Writes nothing, and returns false, unless the jobs in `revisions`, which the caller has not locked, are at those.
-    /// An `announcement` reaches every coordinator's [`Store::listen`] at commit.
-    pub async fn write(
-        &mut self,
-        writes: Writes,
-        revisions: &BTreeMap<String, i64>,
-        announcement: &str,
-    ) -> Result<bool> {
+    /// Returns the pools that were clear. Writes nothing, and returns `None`, unless the jobs in `revisions`, which the
+    /// caller has not locked, are at those.
+    pub async fn write(&mut self, writes: Writes, revisions: &BTreeMap<String, i64>) -> Result<Option<Vec<String>>> {
         let rows = [writes.jobs, writes.submissions, writes.steps, writes.tasks, writes.ended_tasks, writes.logs];
         let work: Vec<_> =
             self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows.finish()?))).collect();
@@ -210,20 +228,26 @@ impl Writer {
             for (sql, rows) in work {
                 query(sql.clone()).bind(rows).execute(&mut self.connection).await?;
             }
-            return Ok(revisions.is_empty());
+            return Ok(revisions.is_empty().then(Vec::new));
         }
         let parts =
-            work.iter().zip(4..).map(|((sql, _), n)| format!(", part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
+            work.iter().zip(5..).map(|((sql, _), n)| format!(", part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
         let sql = format!(
             "WITH locked AS (SELECT id, revision FROM jobs WHERE id {} ORDER BY id FOR UPDATE), \
-             fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked){} \
-             SELECT FROM fresh WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
+             fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked), \
+             clear AS MATERIALIZED ({}){} \
+             SELECT pool FROM fresh LEFT JOIN clear ON true \
+             WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
             self.dialect.among_keys("$1"),
+            clear_pools(self.dialect, "$4"),
             parts.collect::<String>(),
         );
         let expected: String = revisions.values().map(|revision| format!("{revision} ")).collect();
-        let query = query(sql).bind(keys(revisions.keys().map(String::as_str))).bind(expected).bind(announcement);
+        let query = query(sql).bind(keys(revisions.keys().map(String::as_str))).bind(expected);
+        let query = query.bind(writes.announcement).bind(json(&writes.room));
         let query = work.into_iter().fold(query, |query, (_, rows)| query.bind(rows));
-        Ok(query.execute(&mut self.connection).await?.rows_affected() == 1)
+        let rows = query.fetch_all(&mut self.connection).await?;
+        let clear: Result<_> = rows.iter().filter_map(|row| row.try_get::<Option<String>, _>(0).transpose()).collect();
+        Ok(Some(clear?).filter(|_| !rows.is_empty()))
     }
 }

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use admission::Dispatched;
+pub use admission::{Dispatched, Room};
 pub use batch::{Writer, Writes};
 use dialect::{CHANNEL, Dialect};
 pub use jobs::Loaded;

@@ -14,7 +14,7 @@ use phaseline_values::{BatchSink, Failure, Result};
 use crate::columns::conform;
 use crate::relay::Lines;
 use crate::schema::{Conversion, Failed, without_rows};
-use phaseline_values::offload::offload;
+use phaseline_values::offload::compute;
 
 /// A sink that gives some columns the types of an ingest's `schema`, applies `on_row_error` to the rows that do not fit,
 /// and passes the result on. Call [`finish`](Self::finish) after the last row; it starts and finishes `errors` itself.
@@ -137,7 +137,7 @@ impl<'a, 'e> Intake<'a, 'e> {
         step: impl FnOnce(&mut Work) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut work = self.work.take().ok_or_else(not_open)?;
-        let (outcome, work) = offload(move || Ok((step(&mut work), work))).await?;
+        let (outcome, work) = compute(move || Ok((step(&mut work), work))).await?;
         self.work = Some(work);
         outcome
     }

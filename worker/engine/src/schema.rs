@@ -18,7 +18,7 @@ use phaseline_values::{BatchSink, BatchSource, Failure, Misfit, Result, View, ca
 use uuid::Uuid;
 
 use crate::columns::decimal_type;
-use phaseline_values::offload::offload;
+use phaseline_values::offload::compute;
 
 /// `columns` are names and types. The caller has neither started `errors` nor finishes it.
 pub async fn apply_schema(
@@ -37,7 +37,7 @@ pub async fn apply_schema(
     while let Some(batch) = batches.try_next().await? {
         let (conversion, given) = (conversion.clone(), batch.clone());
         let place = move |row| format!("row {}", rows + row as u64 + 1);
-        let (converted, failed) = offload(move || conversion.apply(&given, Failed::new(), place)).await?;
+        let (converted, failed) = compute(move || conversion.apply(&given, Failed::new(), place)).await?;
         rows += batch.num_rows() as u64;
         errors.reject(&batch, &Vec::from_iter(failed)).await?;
         sink.write(converted).await?;

@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use futures::future::{Either, ready, try_join_all};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinError;
 
 use crate::{BatchStream, Failure, Result};
@@ -14,9 +15,18 @@ use crate::{BatchStream, Failure, Result};
 /// Work on fewer bytes than this takes about as long as waking a thread for it.
 const LIGHT_BYTES: usize = 16 << 10;
 
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)));
+
 /// How many threads one stage of a stream uses. Each holds a batch, so memory sets the upper limit.
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)));
+static THREADS: LazyLock<usize> = LazyLock::new(|| (*CORES).min(4));
+
+/// Only its blocking threads are used, which start on demand and end when idle. The allocator keeps several MiB for
+/// each thread that has handled batches, so they are few.
+static COMPUTING: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut pool = Builder::new_current_thread();
+    pool.max_blocking_threads(*CORES).thread_name("compute").build().expect("a runtime without I/O cannot fail")
+});
 
 /// Starts `work` at once on a thread of its own. It cannot be interrupted, so it must be short or watch for a stop.
 pub fn offload<T, F>(work: F) -> impl Future<Output = Result<T>> + Send + 'static
@@ -28,13 +38,24 @@ where
     async move { joined(task.await) }
 }
 
-/// As [`offload`], for work on so many `bytes`. Light work is done on the spot.
+/// As [`offload`], but in turn with all other such work, on a thread for each core. So `work` must be about a batch's
+/// worth, and wait for nothing.
+pub fn compute<T, F>(work: F) -> impl Future<Output = Result<T>> + Send + 'static
+where
+    T: Send + 'static,
+    F: FnOnce() -> Result<T> + Send + 'static,
+{
+    let task = COMPUTING.spawn_blocking(work);
+    async move { joined(task.await) }
+}
+
+/// As [`compute`], for work on so many `bytes`. Light work is done on the spot.
 pub fn offload_if_heavy<T, F>(bytes: usize, work: F) -> impl Future<Output = Result<T>> + Send + 'static
 where
     T: Send + 'static,
     F: FnOnce() -> Result<T> + Send + 'static,
 {
-    if bytes < LIGHT_BYTES { Either::Left(ready(work())) } else { Either::Right(offload(work)) }
+    if bytes < LIGHT_BYTES { Either::Left(ready(work())) } else { Either::Right(compute(work)) }
 }
 
 /// Keeps a few of `tasks` under way. The outcomes come in order, and the first failure is the last.
@@ -71,7 +92,7 @@ pub async fn share_out<T: Send + 'static, U: Send + 'static>(
     let shares = (0..threads).map(move |_| {
         let (queue, work) = (queue.clone(), work.clone());
         let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        offload(move || Ok(std::iter::from_fn(next).map(|(index, item)| (index, work(item))).collect::<Vec<_>>()))
+        compute(move || Ok(std::iter::from_fn(next).map(|(index, item)| (index, work(item))).collect::<Vec<_>>()))
     });
     let mut outcomes: Vec<_> = try_join_all(shares).await?.into_iter().flatten().collect();
     outcomes.sort_by_key(|(index, _)| *index);

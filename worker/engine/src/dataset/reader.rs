@@ -19,7 +19,7 @@ use super::manifest::{Manifest, Part, manifest_path, part_path};
 use super::notations::{mark, overall};
 use crate::columns::{flatten, to_inferred};
 use crate::storage::{NOT_IN_STORE, store_failure};
-use phaseline_values::offload::{joined, map_batches, offload};
+use phaseline_values::offload::{compute, joined, map_batches};
 
 struct Dataset {
     folder: Folder,
@@ -95,7 +95,7 @@ impl Folder {
 
     async fn read_part(self, part: Part) -> Result<Vec<RecordBatch>> {
         let content = self.get(&part_path(&self.path, part.number)).await?;
-        offload(move || {
+        compute(move || {
             let bytes = content.len() as u64;
             let (_, batches) = decode(content.into()).map_err(|error| self.damaged(error))?;
             if (row_count(&batches), bytes) != (part.rows, part.bytes) {

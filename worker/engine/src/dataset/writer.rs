@@ -19,7 +19,7 @@ use super::manifest::{Manifest, Part, VERSION, manifest_path, part_path};
 use super::reader::Folder;
 use crate::columns::conform;
 use crate::storage::store_failure;
-use phaseline_values::offload::{joined, offload};
+use phaseline_values::offload::{compute, joined};
 
 const PART_BYTES: usize = 8 << 20;
 /// Rows up to this size go into the manifest, so that a small dataset costs one store call each way.
@@ -93,7 +93,7 @@ impl DatasetWriter {
             let mut batches = folder.read(self.parts.clone(), result.pending.clone(), result.stretches.clone().into());
             inference = Inference::new(result.schema.clone());
             while let Some(batch) = batches.try_next().await? {
-                inference = offload(move || {
+                inference = compute(move || {
                     inference.observe(&standardised(&batch, InDoubt::Pick)?);
                     Ok(inference)
                 })
@@ -116,7 +116,7 @@ impl DatasetWriter {
         let (batches, size) = (std::mem::take(&mut result.pending), std::mem::take(&mut result.pending_bytes));
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
         let schema = result.schema.clone();
-        let encoded = offload(move || {
+        let encoded = compute(move || {
             batches.iter().for_each(|batch| inference.observe(batch));
             drop(inference);
             encode(&schema, &batches, size + TAIL_BYTES)

@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use parquet::arrow::ArrowWriter;
 use parquet::file::writer::SerializedFileWriter;
 use phaseline_values::column::{Spelling, is_untyped, spelled};
-use phaseline_values::offload::{map_batches, offload};
+use phaseline_values::offload::{compute, map_batches};
 use phaseline_values::{BATCH_ROWS, BatchSource, Failure, Result, View, convert};
 
 use super::group::{Group, failure};
@@ -113,7 +113,7 @@ impl Encoder {
             Some(group) => group,
             None => {
                 let (layout, first) = (self.file.schema_descr().clone(), batch.clone());
-                offload(move || Group::new(&layout, &first)).await?
+                compute(move || Group::new(&layout, &first)).await?
             }
         };
         Ok(Self { group: Some(group.write(&batch).await?), file: self.file })
@@ -127,12 +127,12 @@ impl Encoder {
             chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
             group.close().map(|_| self)
         };
-        offload(move || append().map_err(failure)).await
+        compute(move || append().map_err(failure)).await
     }
 
     async fn finish(self) -> Result<Blocks> {
         let file = self.end_group().await?.file;
-        offload(move || file.into_inner().map_err(failure)).await
+        compute(move || file.into_inner().map_err(failure)).await
     }
 }
 

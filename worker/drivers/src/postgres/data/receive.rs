@@ -19,6 +19,9 @@ use crate::postgres::pipeline::exchange::{self, Column, Exchange, malformed};
 
 /// The room for one read, once a result has proved to be large.
 const READ_BYTES: usize = 256 << 10;
+/// A dozen runs and batches are on their way at once, so they are only as large as it takes to keep the cost of each
+/// column small.
+const RUN_BYTES_PER_COLUMN: usize = 48 << 10;
 /// A row's tag, length and number of values.
 const ROW_HEADER: usize = 7;
 
@@ -47,6 +50,7 @@ struct Run {
     start: usize,
     rows: usize,
     rows_before: u64,
+    full_bytes: usize,
 }
 
 impl<'a> Receiver<'a> {
@@ -116,7 +120,8 @@ impl<'a> Receiver<'a> {
 
     async fn next_run(&mut self) -> Result<Option<Run>> {
         let values = Vec::with_capacity(self.capacity + self.capacity / 8);
-        let mut run = Run { values, start: 0, rows: 0, rows_before: self.executed.rows };
+        let full_bytes = (self.expected.columns.len() * RUN_BYTES_PER_COLUMN).clamp(READ_BYTES, BATCH_BYTES);
+        let mut run = Run { values, start: 0, rows: 0, rows_before: self.executed.rows, full_bytes };
         while self.take_arrived(&mut run) {
             match self.next_message().await? {
                 Some(Message::DataRow(row)) => run.push(row.buffer()),
@@ -150,7 +155,7 @@ impl<'a> Receiver<'a> {
 
 impl Run {
     fn has_room(&self) -> bool {
-        self.rows < BATCH_ROWS && self.values.len() < BATCH_BYTES
+        self.rows < BATCH_ROWS && self.values.len() < self.full_bytes
     }
 
     #[inline]

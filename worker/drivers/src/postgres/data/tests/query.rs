@@ -46,7 +46,7 @@ async fn rows_keep_their_order_in_bounded_batches() {
             assert_eq!(rows.text(), server_text(client, &sql).await);
             assert_eq!(rows.batches[0].num_rows(), BATCH_ROWS);
         }
-        let wide = Rows::read(link, "SELECT repeat('x', 1 << 20) FROM generate_series(1, 9)").await.unwrap();
+        let wide = Rows::read(link, "SELECT repeat('x', 1 << 16) FROM generate_series(1, 9)").await.unwrap();
         assert_eq!(wide.batches.iter().map(|batch| batch.num_rows()).collect::<Vec<_>>(), [4, 4, 1]);
     })
     .await;

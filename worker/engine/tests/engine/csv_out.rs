@@ -43,3 +43,12 @@ async fn text_is_encoded_exactly_or_not_at_all() {
 async fn a_lone_column_cannot_be_taken_for_two() {
     assert_eq!(encoded("tags\n\"a;b\"\n\"c|d\"\ne\n", "utf-8").await.unwrap(), b"tags\n\"a;b\"\n\"c|d\"\ne\n");
 }
+
+#[tokio::test]
+async fn long_values_are_quoted_as_short_ones_are() {
+    for text in ["x".to_owned(), "x".repeat(1000)] {
+        let quoted = [",", ";", "\"\"", "\"\"\"\"y", "\n", "\r"].map(|special| format!("\"{text}{special}\"\n"));
+        let content = format!("a\n{text}\n{}", quoted.concat());
+        assert_eq!(encoded(&content, "utf-8").await.unwrap(), content.as_bytes());
+    }
+}

@@ -11,6 +11,9 @@ use super::{USUAL_DELIMITERS, is_blank};
 use crate::file::{Chunk, Chunks, WriteOptions, in_column, is_number};
 use phaseline_values::offload::map_batches;
 
+/// From here on, a search for each byte that needs quotes is quicker than a look at each byte of the value.
+const LONG_VALUE_BYTES: usize = 256;
+
 struct Style {
     delimiter: u8,
     charset: Charset,
@@ -100,33 +103,42 @@ impl Style {
 
 struct Lines {
     bytes: Vec<u8>,
+    special: Vec<u8>,
+    /// Whether a byte is in `special`.
     needs_quotes: [bool; 256],
     unquoted: Vec<u8>,
 }
 
 impl Lines {
     fn new(delimiter: u8, also_quoted: &[u8], capacity: usize) -> Self {
+        let special = [&[delimiter, b'"', b'\n', b'\r'], also_quoted].concat();
         let mut needs_quotes = [false; 256];
-        for &byte in [delimiter, b'"', b'\n', b'\r'].iter().chain(also_quoted) {
+        for &byte in &special {
             needs_quotes[usize::from(byte)] = true;
         }
-        Self { bytes: Vec::with_capacity(capacity), needs_quotes, unquoted: Vec::new() }
+        Self { bytes: Vec::with_capacity(capacity), special, needs_quotes, unquoted: Vec::new() }
     }
 
     /// Quotes the value that runs from `start` to the end.
     #[inline]
     fn quote_if_needed(&mut self, start: usize) {
         let value = &self.bytes[start..];
-        if !is_blank(value) && !value.iter().any(|&byte| self.needs_quotes[usize::from(byte)]) {
+        let has_special = match value.len() {
+            ..LONG_VALUE_BYTES => value.iter().any(|&byte| self.needs_quotes[usize::from(byte)]),
+            _ => self.special.iter().any(|&byte| memchr::memchr(byte, value).is_some()),
+        };
+        if !has_special && !is_blank(value) {
             return;
         }
         self.unquoted.clear();
         self.unquoted.extend_from_slice(value);
         self.bytes.truncate(start);
-        for piece in self.unquoted.split(|&byte| byte == b'"') {
+        let mut from = 0;
+        for to in memchr::memchr_iter(b'"', &self.unquoted).chain([self.unquoted.len()]) {
             self.bytes.push(b'"');
-            self.bytes.extend_from_slice(piece);
+            self.bytes.extend_from_slice(&self.unquoted[from..to]);
             self.bytes.push(b'"');
+            from = to + 1;
         }
     }
 

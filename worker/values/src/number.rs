@@ -20,7 +20,7 @@ pub const POWERS: [i128; 39] = {
 };
 
 /// This many digits always fit an `i64`.
-const SMALL_DIGITS: usize = 18;
+pub const SMALL_DIGITS: usize = 18;
 const MAX_DIGITS: i64 = 76;
 
 /// A number as it was written: `-12.50e3`.

@@ -66,7 +66,11 @@ fn narrow<N: TryFrom<i128>>(value: i128) -> Result<N, Misfit> {
 }
 
 fn boolean(text: &[u8]) -> Result<bool, Misfit> {
+    if text == b"true" || text == b"false" {
+        return Ok(text == b"true");
+    }
     let mut word = [0; 6];
+
     word.iter_mut().zip(text).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
     match &word[..text.len().min(word.len())] {
         b"true" | b"t" | b"1" | b"yes" | b"y" | b"on" => Ok(true),

@@ -21,7 +21,7 @@ pub struct NumberStyle {
 }
 
 /// The clues of a number such as `-12.50`, without rewriting it.
-#[inline]
+#[inline(always)]
 pub fn standard_clues(text: &[u8]) -> Option<Clues> {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let whole = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();

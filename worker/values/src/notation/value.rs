@@ -9,18 +9,24 @@ use crate::calendar::{Moment, NOT_A_DATE};
 const LONGEST_BYTES: usize = 128;
 
 /// For the values that most files are made of: plain numbers, plain dates and words.
-#[inline]
+#[inline(always)]
 pub fn quick_clues(text: &[u8]) -> Option<Clues> {
     match text {
         [_, _, _, b'0'..=b'9', b'-', _, _, b'-', _, b'0'..=b'9']
         | [_, _, _, b'0'..=b'9', b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, b'0'..=b'9'] => Some(DATE),
-        [_, _, _, _, b'-', _, _, b'-', ..] => Moment::read(text, NOT_A_DATE).ok().map(|_| DATE),
+        [_, _, _, _, b'-', _, _, b'-', ..] => is_moment(text).then_some(DATE),
         [b'0', _, ..] if text.iter().all(u8::is_ascii_digit) => Some(TEXT),
         [b'0'..=b'9' | b'-', ..] => standard_clues(text),
 
         [b'a'..=b'z' | b'A'..=b'Z', ..] if !starts_with_a_name(text) => Some(TEXT),
         _ => None,
     }
+}
+
+/// Kept apart, so that the loop over the other values stays small.
+#[inline(never)]
+fn is_moment(text: &[u8]) -> bool {
+    Moment::read(text, NOT_A_DATE).is_ok()
 }
 
 /// That of a month or a weekday, in a text no shorter than `May 1 27`.
@@ -30,7 +36,10 @@ fn starts_with_a_name(text: &[u8]) -> bool {
         b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec", b"mon", b"tue",
         b"wed", b"thu", b"fri", b"sat", b"sun",
     ];
-    text.len() >= 8 && STARTS.contains(&&[text[0] | 0x20, text[1] | 0x20, text[2] | 0x20])
+    let word = |&[a, b, c]: &[u8; 3]| u32::from_le_bytes([a, b, c, 0]) | 0x20_20_20;
+    // With no early exit, there is no branch to guess wrong.
+    let is_listed = |start| STARTS.iter().fold(false, |found, name| found | (word(name) == word(start)));
+    text.first_chunk().is_some_and(is_listed) && text.len() >= 8
 }
 
 pub fn clues_of(text: &str, stated: &Stated, scratch: &mut String) -> Clues {

@@ -184,6 +184,7 @@ impl<'a> Values<'a> {
             },
             Self::Bytes(values) => put_sized(values.value(row), out),
             Self::PlainText(values) => put_sized(values.value(row).as_bytes(), out),
+            Self::Text(values, Form::Numeric(most)) if numeric::put_short(values.value(row), most, out) => Ok(()),
             Self::Text(values, form) => form.write_binary(values.value(row).as_bytes(), out),
         }
     }

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::Field;
 use bytes::BufMut;
-use phaseline_values::number::{Number, POWERS, read_non_finite};
+use phaseline_values::number::{Number, POWERS, SMALL_DIGITS, read_non_finite};
 use phaseline_values::{Misfit, column};
 
 use super::types::VENDOR;
@@ -153,6 +153,16 @@ pub fn put_small(unscaled: i128, scale: i8, out: &mut Vec<u8>) -> bool {
     true
 }
 
+/// As [`put_small`], for a text that plainly has at most so many `whole_digits`.
+#[inline]
+pub fn put_short(text: &str, whole_digits: Option<i64>, out: &mut Vec<u8>) -> bool {
+    let Ok(number @ Number { exponent: None, .. }) = Number::read(text.as_bytes()) else { return false };
+    let Ok(scale) = i8::try_from(number.fraction.len()) else { return false };
+    whole_digits.is_none_or(|most| number.whole.len() as i64 <= most)
+        && number.digit_count() <= SMALL_DIGITS
+        && number.to_i128(scale).is_ok_and(|unscaled| put_small(unscaled, scale, out))
+}
+
 #[inline]
 fn write_header(words: [u16; 4], out: &mut Vec<u8>) {
     out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
@@ -166,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_small_decimal_is_the_number_that_its_text_would_be() {
-        let (mut random, mut small) = (fastrand::Rng::with_seed(7), 0);
+        let (mut random, mut small, mut shorts) = (fastrand::Rng::with_seed(7), 0, 0);
         for _ in 0..20_000 {
             let (unscaled, scale) = (random.i128(..) >> random.u32(60..128), random.i8(0..=38));
             let (mut direct, mut text, mut by_text) = (Vec::new(), Vec::new(), Vec::new());
@@ -181,7 +191,16 @@ mod tests {
             let read = |bytes| Numeric::new(bytes).map(|it| (it.unscaled(it.scale).unwrap(), it.scale));
             assert_eq!([read(direct), read(&by_text)], [Some((unscaled, scale as usize)); 2]);
             small += 1;
+
+            let (mut short, most) = (Vec::new(), random.i64(-2..20));
+            if put_short(str::from_utf8(&text).unwrap(), Some(most), &mut short) {
+                assert!(check_range(&text, most).is_ok());
+                assert_eq!(short[4..], *direct);
+                shorts += 1;
+            } else {
+                assert!(short.is_empty());
+            }
         }
-        assert!(small > 10_000);
+        assert!(small > 10_000 && shorts > 1_000);
     }
 }

@@ -97,7 +97,7 @@ fn quoted(text: &[u8], open: usize, spans_lines: &mut bool) -> Result<Field, Sto
 }
 
 /// The next delimiter or line end. Most fields end within a few words, which is less than a call to `memchr` costs.
-#[inline]
+#[inline(always)]
 fn bare_end(text: &[u8], mut at: usize, delimiter: u8) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     for _ in 0..4 {

@@ -139,7 +139,7 @@ impl Column {
         Self { values: Vec::with_capacity(bytes), offsets, nulls: NullBufferBuilder::new(rows) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, field: &Field, text: &[u8], null_values: &[String], quotes_all: bool) {
         let is_listed = || null_values.iter().any(|null| null.as_bytes() == &text[field.range.clone()]);
         let is_null = match field.quoting {

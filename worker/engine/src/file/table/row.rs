@@ -43,7 +43,7 @@ pub(super) struct HeldRow {
 
 impl Field {
     /// Appends the field's value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn copy(&self, text: &[u8], out: &mut Vec<u8>) {
         let mut rest = &text[self.range.clone()];
         if self.quoting == Quoting::Escaped {

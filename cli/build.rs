@@ -9,7 +9,7 @@ fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     let is_native_glibc =
         var("HOST") == var("TARGET") && var("TARGET").is_ok_and(|target| target.ends_with("linux-gnu"));
-        // Packed relocations spare each process 7 MiB.
+    // Packed relocations spare each process 7 MiB.
     if is_native_glibc && glibc_minor_version() >= Some(FIRST_GLIBC_WITH_RELR) {
         println!("cargo:rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
@@ -18,7 +18,6 @@ fn main() {
         let folder = var("CARGO_MANIFEST_DIR").expect("cargo sets it");
         println!("cargo:rustc-link-arg-bins=-T{folder}/layout.ld");
     }
-
 }
 
 /// lld and GNU ld read the layout; mold and gold do not.

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+const SERVICES: [&str; 8] = ["job", "flow", "schedule", "script", "connection", "access", "settings", "worker"];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=phaseline");
     let mut compiler = protox::Compiler::new(["."])?;
     compiler
         .include_imports(true)
         .include_source_info(true)
-        .open_files(["job", "connection", "worker"].map(|name| format!("phaseline/v1/{name}_service.proto")))?;
+        .open_files(SERVICES.map(|name| format!("phaseline/v1/{name}_service.proto")))?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
     let mut builder =

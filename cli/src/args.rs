@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::commands;
+
 #[derive(Parser)]
 #[command(name = "phaseline", version, about, max_term_width = 110)]
 #[command(after_help = "Exit codes: 0 succeeded, 1 failed, 2 refused before anything ran, 130 cancelled.")]
@@ -40,9 +42,37 @@ pub enum Command {
     Cancel(Cancel),
     /// Take a job on from its failed steps, with its first parameters and clock
     Rerun(Rerun),
-    /// Manage a cluster's connections
+    /// Save, run, share and move flows
     #[command(subcommand)]
-    Connection(ConnectionCommand),
+    Flow(commands::flow::Command),
+    /// Set, pause and backfill a flow's schedule
+    #[command(subcommand)]
+    Schedule(commands::schedule::Command),
+    /// Manage the SQL scripts that are attached to a flow
+    #[command(subcommand)]
+    Script(commands::script::Command),
+    /// Manage a project's connections, and who may use them
+    #[command(subcommand)]
+    Connection(commands::connection::Command),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(commands::token::Command),
+    /// Make and list projects
+    #[command(subcommand)]
+    Project(commands::project::Command),
+    /// Manage the values of ${env.NAME}
+    #[command(subcommand)]
+    Env(commands::env::Command),
+    /// Show or change a project's limits and its switch for SQL scripts
+    #[command(subcommand)]
+    Settings(commands::settings::Command),
+    /// Rotate the encryption key
+    #[command(subcommand)]
+    Key(commands::key::Command),
+    /// Show who changed or ran what, newest first
+    Audit(commands::audit::Audit),
+    /// Show the project, person and role of the token in use
+    Whoami(Server),
     /// Serve as coordinator and worker in one process, with no other server
     Dev(Dev),
     /// Serve as a coordinator of a cluster
@@ -61,14 +91,6 @@ impl Command {
             _ => None,
         }
     }
-}
-
-#[derive(Subcommand)]
-pub enum ConnectionCommand {
-    /// Register a connection, or replace the one of that name
-    Add(AddConnection),
-    /// List connections, without their secrets
-    List(Server),
 }
 
 #[derive(Args)]
@@ -130,9 +152,12 @@ pub struct Server {
     /// Coordinators, comma-separated [default: http://127.0.0.1:7450]
     #[arg(long, env = "PHASELINE_URL")]
     pub url: Option<String>,
-    /// The admin token [default: that of `phaseline dev` on this machine]
+    /// Your token [default: that of `phaseline dev` on this machine]
     #[arg(long, env = "PHASELINE_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
+    /// The project in which the owner's token acts [default: default]
+    #[arg(long, env = "PHASELINE_PROJECT")]
+    pub project: Option<String>,
     #[command(flatten)]
     pub home: Home,
 }
@@ -219,16 +244,6 @@ pub struct Rerun {
 }
 
 #[derive(Args)]
-pub struct AddConnection {
-    pub name: String,
-    /// Or `-`, to read it from standard input and keep it out of the shell's history
-    #[arg(value_name = "URL")]
-    pub connection_url: String,
-    #[command(flatten)]
-    pub server: Server,
-}
-
-#[derive(Args)]
 pub struct Capacity {
     /// Steps at once
     #[arg(long, env = "PHASELINE_SLOTS", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -296,10 +311,10 @@ pub struct Coordinator {
     /// The state database: postgres://USER:PASSWORD@HOST/DATABASE
     #[arg(long, env = "PHASELINE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     pub database_url: String,
-    /// Encrypts connection secrets: 64 hex digits
+    /// Encrypts secrets: 64 hex digits. During a rotation, the new key, a comma and the old one
     #[arg(long, env = "PHASELINE_SECRET_KEY", hide_env_values = true, value_name = "KEY")]
     pub secret_key: String,
-    /// The token that clients use
+    /// The owner's token, which makes projects and their first tokens
     #[arg(long, env = "PHASELINE_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub admin_token: String,
     #[command(flatten)]

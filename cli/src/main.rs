@@ -17,7 +17,7 @@ use clap::Parser;
 use phaseline_proto::v1::Purpose;
 use tracing::Instrument;
 
-use crate::args::{Command, ConnectionCommand};
+use crate::args::Command;
 use crate::problem::{Exit, Result};
 
 fn main() -> ExitCode {
@@ -57,8 +57,17 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Download(args) => commands::submit::download(args).await,
         Command::Cancel(args) => commands::control::cancel(args).await,
         Command::Rerun(args) => commands::control::rerun(args).await,
-        Command::Connection(ConnectionCommand::Add(args)) => commands::connection::add(args).await,
-        Command::Connection(ConnectionCommand::List(server)) => commands::connection::list(server).await,
+        Command::Flow(command) => commands::flow::perform(command).await,
+        Command::Schedule(command) => commands::schedule::perform(command).await,
+        Command::Script(command) => commands::script::perform(command).await,
+        Command::Connection(command) => commands::connection::perform(command).await,
+        Command::Token(command) => commands::token::perform(command).await,
+        Command::Project(command) => commands::project::perform(command).await,
+        Command::Env(command) => commands::env::perform(command).await,
+        Command::Settings(command) => commands::settings::perform(command).await,
+        Command::Key(command) => commands::key::perform(command).await,
+        Command::Audit(args) => commands::audit::audit(args).await,
+        Command::Whoami(server) => commands::token::whoami(server).await,
         Command::Dev(args) => roles::dev::serve(args).await,
         Command::Coordinator(args) => roles::coordinator::serve(args).await,
         Command::Worker(args) => roles::worker::serve(args).await,

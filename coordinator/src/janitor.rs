@@ -9,9 +9,9 @@ use object_store::path::Path;
 use phaseline_proto::outage::Outage;
 use phaseline_spec::plan::Phase;
 
+use crate::Context;
 use crate::paths::{first_id_at, time_of};
 use crate::record::Record;
-use crate::{Context, PROJECT};
 
 /// How long after its upload a file can be named in a submit.
 pub const UPLOAD_LIFE: Duration = Duration::from_secs(24 * 3600);
@@ -27,7 +27,7 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn tidy(context: &Context) -> anyhow::Result<()> {
-    let (store, data, now) = (&context.store, &context.settings.data, context.clock.now());
+    let (store, now) = (&context.store, context.clock.now());
     let cutoff = now - context.settings.retention;
     let cutoff_id = first_id_at(cutoff);
     while store.delete_old_jobs(cutoff, &cutoff_id).await? {}
@@ -36,8 +36,16 @@ async fn tidy(context: &Context) -> anyhow::Result<()> {
         store.oldest_job().await?.filter(|oldest| *oldest < cutoff_id).unwrap_or_else(|| cutoff_id.clone());
     context.oldest_job.send_replace(oldest_job.clone());
 
-    // Going by the store's own listing also finds what a crash or a paused worker left behind.
-    let jobs = context.paths.jobs(PROJECT);
+    for project in store.project_names().await? {
+        tidy_files(context, &project, &cutoff_id, &oldest_job).await?;
+    }
+    Ok(())
+}
+
+/// Going by the store's own listing also finds what a crash or a paused worker left behind.
+async fn tidy_files(context: &Context, project: &str, cutoff_id: &str, oldest_job: &str) -> anyhow::Result<()> {
+    let (store, data) = (&context.store, &context.settings.data);
+    let jobs = context.paths.jobs(project);
     let folders = data.list_with_delimiter(Some(&jobs)).await?.common_prefixes;
     let old: Vec<String> =
         folders.iter().filter_map(Path::filename).filter(|id| **id < *cutoff_id).map(Into::into).collect();
@@ -49,8 +57,8 @@ async fn tidy(context: &Context) -> anyhow::Result<()> {
     }
 
     // No job that is still kept can name an upload this much older than itself.
-    let oldest_upload = first_id_at(time_of(&oldest_job).unwrap_or_default() - UPLOAD_LIFE - HOUR);
-    let mut uploads = data.list(Some(&context.paths.uploads(PROJECT)));
+    let oldest_upload = first_id_at(time_of(oldest_job).unwrap_or_default() - UPLOAD_LIFE - HOUR);
+    let mut uploads = data.list(Some(&context.paths.uploads(project)));
     while let Some(upload) = uploads.try_next().await? {
         if upload.location.filename().is_some_and(|id| *id < *oldest_upload) {
             ignore_missing(data.delete(&upload.location).await)?;

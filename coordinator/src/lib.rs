@@ -2,14 +2,18 @@
 //!
 //! Replicas are equal, and hold nothing in memory that matters. See `docs/architecture.md`.
 
+mod access;
 mod cache;
 mod committer;
 mod connections;
 mod dispatcher;
 mod janitor;
+mod kept;
 mod machine;
 mod paths;
+mod project;
 mod record;
+mod scheduler;
 mod service;
 mod settings;
 mod store;
@@ -34,8 +38,6 @@ pub use vault::SecretKey;
 use crate::committer::{Answer, Command, Committer, Rejection, Request};
 use crate::store::Store;
 
-/// The one project that tokens belong to.
-const PROJECT: &str = "default";
 /// Callers wait once this many commands do.
 const INBOX: usize = 4096;
 
@@ -53,7 +55,9 @@ struct Context {
     clock: time::Clock,
     vault: vault::Vault,
     paths: paths::Paths,
-    connections: connections::Connections,
+    projects: kept::Kept<project::Project>,
+    /// By digest.
+    tokens: kept::Kept<store::Credential>,
     watchers: watchers::Watchers,
     timers: sweeper::Timers,
     inbox: mpsc::Sender<Request>,
@@ -72,16 +76,17 @@ impl Coordinator {
             .with_context(|| format!("cannot open the state database {}", settings.database))?;
         let vault = vault::Vault::new(&settings.secret_key);
         ensure!(
-            store.fixed_setting(PROJECT, "secret_key_id", vault.key_id()).await? == vault.key_id(),
+            store.fixed_setting("secret_key_id", vault.key_id()).await? == vault.key_id(),
             "the secret key is not the one that this state database was set up with"
         );
-        let installation = store.fixed_setting(PROJECT, "installation", &paths::new_id()).await?;
+        let installation = store.fixed_setting("installation", &paths::new_id()).await?;
         let (inbox, requests) = mpsc::channel(INBOX);
         let context = Arc::new(Context {
             replica: paths::new_id(),
             clock: time::Clock::new(store.now().await?),
             paths: paths::Paths { installation },
-            connections: Default::default(),
+            projects: Default::default(),
+            tokens: Default::default(),
             watchers: Default::default(),
             timers: sweeper::Timers::new(),
             oldest_job: Default::default(),
@@ -103,6 +108,9 @@ impl Coordinator {
         loops.spawn(sweeper::run(context.clone()));
         loops.spawn(watchers::listen(context.clone()));
         loops.spawn(janitor::run(context.clone()));
+        if context.settings.role.local().is_none() {
+            loops.spawn(scheduler::run(context.clone()));
+        }
         Ok(Self { context, loops })
     }
 

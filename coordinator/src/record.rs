@@ -6,7 +6,9 @@ use std::sync::Arc;
 use phaseline_spec::plan::Plan;
 use serde::{Deserialize, Serialize};
 
+use crate::access::Person;
 use crate::machine::Job;
+use crate::time::Time;
 
 #[derive(Debug, Clone)]
 pub struct Record {
@@ -24,6 +26,13 @@ pub struct Record {
 pub struct Submission {
     pub plan: Arc<Plan>,
     pub files: Files,
+    pub origin: Origin,
+    /// Who else answers for the job: those who wrote its flow's file and schedule.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub authors: Vec<Person>,
+    /// Who wrote each of a flow's attached scripts, by step. They stand in for `authors` there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub script_authors: BTreeMap<String, Person>,
     /// The values that the plan's secrets stand for, encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sealed_secrets: Option<String>,
@@ -35,6 +44,36 @@ pub struct Submission {
     /// Roughly its size in memory.
     #[serde(skip)]
     pub bytes: usize,
+}
+
+impl Submission {
+    /// All who must hold a grant on a connection for this step to use it.
+    pub fn sponsors(&self, step: &str) -> impl Iterator<Item = &Person> {
+        let script_author = self.script_authors.get(step);
+        // Whoever set a schedule did not choose the scripts that others attach later.
+        let starter = (script_author.is_none() || self.origin.scheduled_for.is_none()).then_some(&self.origin.by);
+        script_author.map_or(&self.authors[..], std::slice::from_ref).iter().chain(starter)
+    }
+}
+
+/// Who or what started a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    /// For a tick, who set the schedule.
+    pub by: Person,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flow: Option<FlowVersion>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled_for: Option<Time>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FlowVersion {
+    pub id: i64,
+    pub name: String,
+    pub version: u32,
 }
 
 /// Where the job's own files are.

@@ -131,7 +131,8 @@ async fn sweep(
     *context.timers.pools.write().expect("no holder panics") = pools;
     store.ready_due_tasks(scope, now, now - WORKER_SILENCE).await?;
 
-    let apply = |project, id, event| Command::Apply { project, id, event: Box::new(event), logs: Vec::new() };
+    let apply =
+        |project, id, event| Command::Apply { project, id, event: Box::new(event), logs: Vec::new(), audit: None };
     let in_contact = in_contact();
     if in_contact || expire_at_once {
         for lease in store.expired_leases(scope, now).await? {

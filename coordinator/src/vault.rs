@@ -23,6 +23,18 @@ impl SecretKey {
     }
 }
 
+pub fn connection_place(project: &str, name: &str) -> String {
+    format!("connection {project}/{name}")
+}
+
+pub fn env_place(project: &str, name: &str) -> String {
+    format!("env {project}/{name}")
+}
+
+pub fn job_place(job_id: &str) -> String {
+    format!("job {job_id}")
+}
+
 pub struct Vault {
     cipher: XChaCha20Poly1305,
     key_id: String,

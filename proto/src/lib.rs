@@ -1,5 +1,6 @@
 //! The `phaseline.v1` protocol: generated messages, clients and servers, and what both ends of a call share.
 
+pub mod json;
 pub mod link;
 pub mod outage;
 pub mod refusal;
@@ -16,6 +17,9 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The largest request that a coordinator takes. Larger files go through `UploadFile`.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
+/// The metadata in which the owner's token names a project.
+pub const PROJECT_HEADER: &str = "phaseline-project";
+
 /// The size of the pieces in which files travel.
 pub const CHUNK_BYTES: usize = 1 << 20;
 
@@ -25,6 +29,10 @@ pub const WORKER_LOST: &str = "worker_lost";
 /// Protobuf cannot tell such a value from an absent one, and stored JSON leaves it out.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+pub fn instant(stamp: Option<prost_types::Timestamp>) -> Option<jiff::Timestamp> {
+    stamp.and_then(|stamp| jiff::Timestamp::new(stamp.seconds, stamp.nanos).ok())
 }
 
 impl v1::State {
@@ -43,6 +51,18 @@ impl v1::State {
 
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Unspecified | Self::Queued | Self::Running)
+    }
+}
+
+impl v1::Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "none",
+            Self::Viewer => "viewer",
+            Self::Runner => "runner",
+            Self::Editor => "editor",
+            Self::Admin => "admin",
+        }
     }
 }
 

@@ -15,8 +15,13 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
 use crate::trace;
+use crate::v1::access_service_client::AccessServiceClient;
 use crate::v1::connection_service_client::ConnectionServiceClient;
+use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::job_service_client::JobServiceClient;
+use crate::v1::schedule_service_client::ScheduleServiceClient;
+use crate::v1::script_service_client::ScriptServiceClient;
+use crate::v1::settings_service_client::SettingsServiceClient;
 use crate::v1::worker_service_client::WorkerServiceClient;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -56,6 +61,26 @@ impl Peer {
         JobServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
     }
 
+    pub fn flows(self) -> FlowServiceClient<Transport> {
+        FlowServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn schedules(self) -> ScheduleServiceClient<Transport> {
+        ScheduleServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn scripts(self) -> ScriptServiceClient<Transport> {
+        ScriptServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn access(self) -> AccessServiceClient<Transport> {
+        AccessServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn settings(self) -> SettingsServiceClient<Transport> {
+        SettingsServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
     pub fn connections(self) -> ConnectionServiceClient<Transport> {
         ConnectionServiceClient::new(self.0)
     }
@@ -93,6 +118,17 @@ impl Link {
             current: Arc::default(),
             addresses: "this process".into(),
         })
+    }
+
+    /// For the owner's token, which belongs to no one project.
+    pub fn in_project(self, project: &str) -> Result<Self, String> {
+        let project = http::HeaderValue::from_str(project).map_err(|_| "that is not a project's name")?;
+        let name_project = move |mut request: http::Request<Body>| {
+            request.headers_mut().insert(crate::PROJECT_HEADER, project.clone());
+            request
+        };
+        let peer = |peer: &Peer| Peer(BoxCloneSyncService::new(peer.0.clone().map_request(name_project.clone())));
+        Ok(Self { peers: self.peers.iter().map(peer).collect(), ..self })
     }
 
     pub fn addresses(&self) -> &str {

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 /// Ids and trace context only: never SQL or a secret.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message {
+    pub project: String,
     pub job: String,
     pub step: u32,
     /// Tells a step's tasks apart.

@@ -8,7 +8,7 @@ mod pattern;
 pub mod plan;
 pub mod sql;
 mod storage;
-mod unsupported;
+
 mod yaml;
 
 use std::collections::BTreeMap;

@@ -3,16 +3,22 @@
 #[macro_use]
 mod site;
 
+mod access;
 mod any_value;
+mod api;
 mod bad_input;
+mod clients;
 mod command;
 mod connections;
 mod data;
 mod dumps;
 mod exact;
 mod examples;
+mod exports;
 mod failures;
+mod flows;
 mod grpc;
+mod limits;
 mod looking;
 mod ordering;
 mod parameters;
@@ -21,13 +27,20 @@ mod pipeline_data;
 mod publishing;
 mod queueing;
 mod retries;
+mod roles;
 mod row_errors;
 mod row_targets;
+mod schedules;
+mod scripts;
+mod secrets;
 mod servers;
+mod settings;
 mod step_values;
 mod storage;
 mod streaming;
+mod tls;
 mod traces;
+mod trust;
 
 /// Holds its step until the table `gate` has a row.
 const WAIT_AT_GATE: &str =

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod broker;
+mod caps;
 mod coordinators;
 mod datasets;
 mod each_row;
@@ -9,6 +10,7 @@ mod in_doubt;
 mod procedures;
 mod rerun;
 mod retention;
+mod schedules;
 mod settling;
 mod sqlite;
 mod stopping;

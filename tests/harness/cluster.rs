@@ -5,7 +5,12 @@ use std::process::Command;
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 
-use super::{Database, Folder, Output, Process, Report, amqp_url, free_port, runtime, unique, until_listening};
+use phaseline_proto::link::{Link, Peer};
+use tonic::{Response, Status};
+
+use super::{
+    Database, Folder, Output, PATIENCE, Process, Report, amqp_url, free_port, runtime, unique, until_listening,
+};
 
 pub struct Cluster {
     // Dropped in this order: processes before what they use.
@@ -13,6 +18,7 @@ pub struct Cluster {
     pub coordinators: Vec<Process>,
     /// The gRPC port of each coordinator.
     pub ports: Vec<u16>,
+    pub http_ports: Vec<u16>,
     /// Variables of every process that is started from now on, by their whole name.
     pub settings: BTreeMap<String, String>,
     pub state: Database,
@@ -48,7 +54,16 @@ impl Cluster {
             ("URL", "http://127.0.0.1:0".into()),
         ];
         let settings = settings.into_iter().map(|(name, value)| (format!("PHASELINE_{name}"), value)).collect();
-        Self { workers: vec![], coordinators: vec![], ports: vec![], settings, state, folder, pools: vec![] }
+        Self {
+            workers: vec![],
+            coordinators: vec![],
+            ports: vec![],
+            http_ports: vec![],
+            settings,
+            state,
+            folder,
+            pools: vec![],
+        }
     }
 
     /// `name` is without `PHASELINE_`, here and below.
@@ -85,11 +100,12 @@ impl Cluster {
 
     /// Returns once it listens. Workers and clients that start later know its address.
     pub fn add_coordinator(&mut self, overrides: &[(&str, &str)]) {
-        let port = free_port();
-        let listen = format!("127.0.0.1:{port}");
-        let own = [("LISTEN", listen.as_str()), ("HTTP_LISTEN", "127.0.0.1:0")];
+        let (port, http_port) = (free_port(), free_port());
+        let [listen, http_listen] = [port, http_port].map(|port| format!("127.0.0.1:{port}"));
+        let own = [("LISTEN", listen.as_str()), ("HTTP_LISTEN", http_listen.as_str())];
         self.coordinators.push(self.role("coordinator", &[&own, overrides].concat()));
         self.ports.push(port);
+        self.http_ports.push(http_port);
         let urls: Vec<_> = self.ports.iter().map(|port| format!("http://127.0.0.1:{port}")).collect();
         self.set("URL", &urls.join(","));
         self.await_coordinator(self.ports.len() - 1);
@@ -129,6 +145,27 @@ impl Cluster {
     #[track_caller]
     pub fn connect(&self, name: &str, url: &str) {
         self.phaseline(&["connection", "add", name, url]).exits(0);
+    }
+
+    /// Makes a token, and a person, of this name in the default project. Returns its secret.
+    #[track_caller]
+    pub fn token(&self, name: &str, role: &str) -> String {
+        self.phaseline(&["token", "create", name, "--role", role]).exits(0).stdout.trim().into()
+    }
+
+    #[track_caller]
+    pub fn phaseline_as(&self, token: &str, folder: &Folder, args: &[&str]) -> Output {
+        let mut command = self.command(folder, args);
+        command.env("PHASELINE_TOKEN", token);
+        Process::start(command).wait()
+    }
+
+    /// One gRPC call.
+    pub fn call<T, F>(&self, token: &str, call: impl FnMut(Peer) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        runtime().block_on(async { Link::remote(self.setting("URL"), token).unwrap().call(PATIENCE, call).await })
     }
 
     /// Returns the job's id.

@@ -43,9 +43,9 @@ struct Log {
 }
 
 impl Attempt {
-    pub fn new(job_id: String) -> Self {
+    pub fn new(project: String, job_id: String) -> Self {
         Self {
-            id: v1::Attempt { job_id, token: uuid::Uuid::new_v4().to_string() },
+            id: v1::Attempt { project, job_id, token: uuid::Uuid::new_v4().to_string() },
             stop: CancellationToken::new(),
             claimed: AtomicBool::new(false),
             rows: AtomicU64::new(0),
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn the_log_masks_secrets_is_bounded_and_is_resent_until_taken() {
-        let attempt = Attempt::new("job".into());
+        let attempt = Attempt::new("default".into(), "job".into());
         attempt.enter_step("load", &["key".to_owned(), "key-2".to_owned()]);
         attempt.log("bad value key-2".into());
         assert_eq!(attempt.unsent_logs()[0].lines[0].text, "bad value ***");

@@ -66,8 +66,8 @@ impl Roster {
     }
 
     /// A new attempt. It is on the roster before its claim is sent, in case the answer is late.
-    pub fn enrol(&self, job_id: &str) -> Enrolled<'_> {
-        let attempt = Arc::new(Attempt::new(job_id.into()));
+    pub fn enrol(&self, project: &str, job_id: &str) -> Enrolled<'_> {
+        let attempt = Arc::new(Attempt::new(project.into(), job_id.into()));
         self.attempts().insert(attempt.id.token.clone(), attempt.clone());
         Enrolled(self, attempt)
     }

@@ -40,7 +40,7 @@ pub struct Claimed<'a> {
 }
 
 pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphorePermit) {
-    let (Message { job, step, serial, traceparent }, pool) = (delivery.message.clone(), &worker.settings.pool);
+    let (Message { project, job, step, serial, traceparent }, pool) = (delivery.message.clone(), &worker.settings.pool);
     let span = tracing::info_span!(
         "process",
         otel.name = format!("process {pool}"),
@@ -51,7 +51,7 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphoreP
         phaseline.job.id = job,
     );
     let work = async {
-        let (mut attempt, mut asked_at) = (worker.roster.enrol(&job), Instant::now());
+        let (mut attempt, mut asked_at) = (worker.roster.enrol(&project, &job), Instant::now());
         let mut answer = tokio::select! {
             answer = worker.exchange.ask(&attempt, Kind::Claim(Claim { step, serial })) => answer,
             () = worker.draining.cancelled().then(|()| tokio::time::sleep(LAST_CLAIM_PATIENCE)) => return,
@@ -65,7 +65,7 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphoreP
             }
             let claimed = Claimed { worker: &worker, attempt: &attempt, assignment: &assignment, asked_at };
             let outcome = surviving_panics(&attempt, Box::pin(claimed.perform())).await;
-            let next = worker.roster.enrol(&job);
+            let next = worker.roster.enrol(&project, &job);
             let next_token = if worker.draining.is_cancelled() { String::new() } else { next.id.token.clone() };
             let report = Report { logs: attempt.unsent_logs(), outcome: Some(outcome), next_token };
             asked_at = Instant::now();
@@ -151,7 +151,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_becomes_a_failure_that_must_be_settled() {
-        let attempt = Attempt::new("job".into());
+        let attempt = Attempt::new("default".into(), "job".into());
         let Outcome::Failure(failure) = surviving_panics(&attempt, async { panic!("index {} out of range", 7) }).await
         else {
             panic!("the step did not fail");

@@ -57,7 +57,11 @@ impl Client {
                 "there is no token for {url}; set PHASELINE_URL and PHASELINE_TOKEN for a cluster, or start `phaseline dev`"
             ))
         })?;
-        Ok(Self::new(Link::remote(url, &token).map_err(Problem::new)?))
+        let mut link = Link::remote(url, &token).map_err(Problem::new)?;
+        if let Some(project) = server.project.as_deref().filter(|project| !project.is_empty()) {
+            link = link.in_project(project).map_err(Problem::new)?;
+        }
+        Ok(Self::new(link))
     }
 
     /// Looks among this user's own runs first.

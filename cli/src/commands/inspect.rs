@@ -59,7 +59,7 @@ pub async fn list(args: List) -> Result<Exit> {
     let client = local.as_ref().map_or_else(|| Client::remote(&args.server), |local| Ok(local.client.clone()))?;
     let (mut jobs, mut page_token) = (Vec::new(), String::new());
     while jobs.len() < args.limit as usize {
-        let request = ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token };
+        let request = ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token, flow_id: 0 };
         let page = client.call(async |peer| peer.jobs().list_jobs(request.clone()).await).await?;
         jobs.extend(page.jobs);
         page_token = page.next_page_token;

@@ -1,12 +1,21 @@
 //! The commands that users type.
 
+pub mod audit;
 pub mod connection;
 pub mod control;
+pub mod env;
+pub mod flow;
 pub mod init;
 pub mod inspect;
+pub mod key;
 pub mod look;
+pub mod project;
 pub mod run;
+pub mod schedule;
+pub mod script;
+pub mod settings;
 pub mod submit;
+pub mod token;
 
 use phaseline_proto::v1::{Job, Purpose, State};
 

@@ -1,17 +1,17 @@
 //! What the command prints. Results go to standard output, the rest to standard error.
 
-mod json;
 mod live;
 mod look;
 mod snippet;
 mod steps;
-mod units;
+pub mod units;
 
 use std::io::Write;
 
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 pub use live::Live;
-use phaseline_proto::v1::{Connection, Job, LogLine, Purpose};
+use phaseline_proto::json;
+use phaseline_proto::v1::{Job, LogLine, Purpose};
 pub use snippet::diagnostic;
 
 /// A reader that has gone away, such as `head`, is no reason to panic.
@@ -61,15 +61,14 @@ pub fn jobs(jobs: &[Job], as_json: bool) {
             (units::local_time(job.created_at, "%F %T"), units::span(job.started_at, job.finished_at));
         vec![job.id.clone(), state, created, took, printable(&job.name)]
     };
-    let heading = ["ID", "STATE", "SUBMITTED", "TOOK", "NAME"].map(|word| style(word).bold().to_string()).into();
-    to_stdout(
-        &(columns(&std::iter::once(heading).chain(jobs.iter().map(row)).collect::<Vec<_>>(), &[3]).join("\n") + "\n"),
-    );
+    table(&["ID", "STATE", "SUBMITTED", "TOOK", "NAME"], jobs.iter().map(row), &[3]);
 }
 
-pub fn connections(connections: &[Connection]) {
-    let rows = connections.iter().map(|connection| vec![connection.name.clone(), printable(&connection.target)]);
-    columns(&rows.collect::<Vec<_>>(), &[]).into_iter().for_each(|line| to_stdout(&(line + "\n")));
+/// Cells that hold users' text must be [`printable`].
+pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>, to_the_right: &[usize]) {
+    let heading = headings.iter().map(|word| style(word).bold().to_string()).collect();
+    let rows: Vec<_> = std::iter::once(heading).chain(rows).collect();
+    to_stdout(&(columns(&rows, to_the_right).join("\n") + "\n"));
 }
 
 pub fn log_line(line: &LogLine) {

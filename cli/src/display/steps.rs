@@ -4,7 +4,7 @@ use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str
 use phaseline_proto::v1::{ErrorKind, Job, Purpose, State, Step};
 
 use super::snippet::Snippet;
-use super::{columns, json, printable, units};
+use super::{columns, printable, units};
 
 /// With its mark.
 const SHORTEST_NAME: usize = 10;
@@ -77,7 +77,9 @@ pub fn table(job: &Job, spinner: char, width: usize, paint: impl Fn(Style) -> St
 pub fn remark(step: &Step) -> Option<String> {
     let mut remarks = step.notes.clone();
     match (step.state(), &step.error) {
-        (State::Failed, Some(error)) if is_cause(step) => remarks.push(format!("failed: {}", json::kind(error))),
+        (State::Failed, Some(error)) if is_cause(step) => {
+            remarks.push(format!("failed: {}", phaseline_proto::json::kind(error)))
+        }
         (State::Failed, Some(error)) => remarks.push(error.message.clone()),
         (State::Running, Some(error)) => {
             remarks.push(format!("after: {}", error.message.lines().next().unwrap_or_default()))

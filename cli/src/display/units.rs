@@ -1,11 +1,8 @@
 //! Times and counts, for people.
 
 use jiff::tz::TimeZone;
+use phaseline_proto::instant;
 use prost_types::Timestamp;
-
-pub fn instant(stamp: Option<Timestamp>) -> Option<jiff::Timestamp> {
-    stamp.and_then(|stamp| jiff::Timestamp::new(stamp.seconds, stamp.nanos).ok())
-}
 
 pub fn local_time(stamp: Option<Timestamp>, format: &str) -> String {
     instant(stamp)

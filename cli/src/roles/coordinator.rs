@@ -64,13 +64,14 @@ pub(super) async fn listen(
     listen: &Listen,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    health::serve(listen.http_listen, coordinator.readiness()).await?;
+    let routes = coordinator.routes();
+    health::serve(listen.http_listen, phaseline_web::router(routes.clone()), coordinator.readiness()).await?;
     let listener = health::bind(listen.listen, "PHASELINE_LISTEN").await?;
     tracing::info!("serving gRPC on {}", listener.local_addr()?);
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
     let server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
-    let mut serving = tokio::spawn(server.serve_with_incoming_shutdown(coordinator.routes(), incoming, async {
+    let mut serving = tokio::spawn(server.serve_with_incoming_shutdown(routes, incoming, async {
         let _ = closed.await;
     }));
     tokio::select! {

@@ -14,11 +14,15 @@ pub async fn bind(address: SocketAddr, variable: &str) -> Result<TcpListener> {
 }
 
 /// Serves in the background until the process ends.
-pub async fn serve(address: SocketAddr, is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Result<()> {
+pub async fn serve(
+    address: SocketAddr,
+    others: axum::Router,
+    is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
+) -> Result<()> {
     let ready = async move || {
         if is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
     };
-    let paths = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
+    let paths = others.route("/healthz", get("ok\n")).route("/readyz", get(ready));
     tokio::spawn(axum::serve(bind(address, "PHASELINE_HTTP_LISTEN").await?, paths).into_future());
     Ok(())
 }

@@ -29,7 +29,7 @@ pub async fn serve(args: args::Worker) -> Result<Exit> {
     });
     if let Some(address) = args.http_listen {
         let worker = worker.clone();
-        health::serve(address, move || worker.is_ready()).await?;
+        health::serve(address, axum::Router::new(), move || worker.is_ready()).await?;
     }
     tracing::info!("working on the pool {} with {} slots", args.pool, args.capacity.slots);
     let told_twice = async {

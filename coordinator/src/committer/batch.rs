@@ -123,7 +123,7 @@ impl<'a> Batch<'a> {
     pub fn apply(&mut self, command: &Command) -> Result<Option<String>, Rejection> {
         let moment = self.moment;
         match command {
-            Command::Submit { record, body, key } => {
+            Command::Submit { record, body, key, audit } => {
                 if let Some(key) = key {
                     let first = self.ids_by_key.entry((record.project.clone(), key.clone()));
                     let first = first.or_insert_with(|| record.id.clone()).clone();
@@ -132,12 +132,13 @@ impl<'a> Batch<'a> {
                     }
                 }
                 self.writes.submission(record, body);
+                self.writes.audit(audit);
                 let entry = self.add(record.clone());
                 entry.effects = Arc::make_mut(&mut entry.record).job.start(moment);
                 entry.new_key.clone_from(key);
                 Ok(Some(record.id.clone()))
             }
-            Command::Apply { project, id, event, logs } => {
+            Command::Apply { project, id, event, logs, audit } => {
                 let (timers, mut event) = (&self.context.timers, Event::clone(event));
                 let entry = self.entry(project, id)?;
                 let job = &mut Arc::make_mut(&mut entry.record).job;
@@ -155,6 +156,7 @@ impl<'a> Batch<'a> {
                 entry.effects.changed_steps.extend(effects.changed_steps);
                 entry.effects.log.extend(effects.log);
                 logs.iter().for_each(|row| self.writes.log(row));
+                audit.iter().for_each(|entry| self.writes.audit(entry));
                 self.pools.extend(makes_room);
                 Ok(Some(id.clone()))
             }
@@ -186,7 +188,13 @@ impl<'a> Batch<'a> {
                 self.pools.insert(plan.pool.clone());
                 if is_new {
                     let (serial, traceparent) = (record.job.steps[step].serial, record.submission.traceparent.clone());
-                    let message = Message { job: record.id.clone(), step: step as u32, serial, traceparent };
+                    let message = Message {
+                        project: record.project.clone(),
+                        job: record.id.clone(),
+                        step: step as u32,
+                        serial,
+                        traceparent,
+                    };
                     self.first_tasks.push(Dispatched {
                         pool: plan.pool.clone(),
                         priority: plan.priority.into(),

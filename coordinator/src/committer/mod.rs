@@ -17,7 +17,7 @@ use crate::Context;
 use crate::cache::Cache;
 use crate::machine::{Event, Refused};
 use crate::record::Record;
-use crate::store::{self, Dispatched, LogRow, Writer};
+use crate::store::{self, AuditEntry, Dispatched, LogRow, Writer};
 
 /// Its announcement must fit PostgreSQL's 8000 bytes.
 const LARGEST_BATCH: usize = 200;
@@ -29,9 +29,9 @@ const TRUSTED_FOR: Duration = Duration::from_millis(250);
 
 pub enum Command {
     /// `body` is the record's submission, as JSON.
-    Submit { record: Arc<Record>, body: String, key: Option<String> },
-    /// `logs` are stored only if the event is taken.
-    Apply { project: String, id: String, event: Box<Event>, logs: Vec<LogRow> },
+    Submit { record: Arc<Record>, body: String, key: Option<String>, audit: Box<AuditEntry> },
+    /// `logs` and `audit` are stored only if the event is taken.
+    Apply { project: String, id: String, event: Box<Event>, logs: Vec<LogRow>, audit: Option<Box<AuditEntry>> },
     /// Look for tasks to admit in these pools.
     Admit(Vec<String>),
 }

@@ -10,10 +10,11 @@ use tonic::Status;
 
 use super::Service;
 use super::report::purpose;
-use super::submit::{name_within, secrets_place, wanted_files};
-use crate::connections::Registered;
+use super::submit::{name_within, wanted_files};
 use crate::machine::{Claim, Job};
+use crate::project::Project;
 use crate::record::{Files, Record};
+use crate::vault::job_place;
 
 impl Service {
     pub(super) fn assignment(
@@ -21,7 +22,7 @@ impl Service {
         record: &Record,
         step: usize,
         claim: &Claim,
-        registered: &Registered,
+        registered: &Project,
     ) -> Result<Assignment, Status> {
         let job = &record.job;
         let (planned, status) = (&job.plan.steps[step], &job.steps[step]);
@@ -60,7 +61,7 @@ impl Service {
         })
     }
 
-    fn operator(&self, record: &Record, step: usize, token: &str, registered: &Registered) -> Result<Operator, Status> {
+    fn operator(&self, record: &Record, step: usize, token: &str, registered: &Project) -> Result<Operator, Status> {
         let (job, planned) = (&record.job, &record.job.plan.steps[step]);
         let target = planned
             .action
@@ -88,7 +89,7 @@ impl Service {
         let (Some(sealed), used) = (&record.submission.sealed_secrets, action.secrets()) else {
             return Ok(BTreeMap::new());
         };
-        let opened = self.0.vault.open(&secrets_place(&record.id), sealed)?;
+        let opened = self.0.vault.open(&job_place(&record.id), sealed)?;
         let mut secrets: BTreeMap<String, String> = serde_json::from_str(&opened).map_err(|error| error.to_string())?;
 
         secrets.retain(|name, _| used.contains(&name.as_str()));
@@ -109,9 +110,9 @@ impl Service {
         wanted_files(action, uploads.keys()).into_iter().filter_map(stored).collect()
     }
 
-    fn file(&self, record: &Record, action: &Action, token: &str, registered: &Registered) -> Option<File> {
+    fn file(&self, record: &Record, action: &Action, token: &str, registered: &Project) -> Option<File> {
         if let Some(name) = action.storage() {
-            return Some(File::StorageUrl(registered.urls.get(name).cloned().unwrap_or_default()));
+            return Some(File::StorageUrl(registered.url(name).unwrap_or_default().into()));
         }
         match (&record.submission.files, action) {
             (Files::Local(folder), _) => Some(File::LocalFolder(folder.clone())),
@@ -126,6 +127,6 @@ fn session_token(job: &Job, step: usize, token: &str) -> Option<String> {
     job.heads_chain(step).then(|| format!("{token}-source"))
 }
 
-fn connection_url(action: &Action, registered: &Registered) -> String {
-    action.connection().and_then(|name| registered.urls.get(name)).cloned().unwrap_or_default()
+fn connection_url(action: &Action, registered: &Project) -> String {
+    action.connection().and_then(|name| registered.url(name)).unwrap_or_default().into()
 }

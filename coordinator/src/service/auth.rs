@@ -1,43 +1,127 @@
-//! Checks the bearer token of every call.
+//! The gate in front of every call: checks its token and role before its message is read.
 
-use sha2::{Digest, Sha256};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use phaseline_proto::{PROJECT_HEADER, trace};
 use subtle::ConstantTimeEq;
-use tonic::service::Interceptor;
-use tonic::{Request, Status};
+use tonic::Status;
+use tracing::Span;
 
-use crate::PROJECT;
+use super::Service;
+use super::roles::{Needs, needs};
+use crate::access::{Caller, DEFAULT_PROJECT, digest};
 
-/// Who made a call, as its token shows.
-#[derive(Clone, Copy)]
-pub struct Caller {
-    pub project: &'static str,
+pub struct Gate {
+    service: Service,
+    owner_digest: String,
+    worker_digest: String,
 }
 
-#[derive(Clone)]
-pub struct Guard {
-    /// Digests are compared, so that the time taken shows nothing of the token's length either.
-    digest: [u8; 32],
-    whose: &'static str,
+/// A request that has passed the gate.
+pub struct Call<T> {
+    pub caller: Caller,
+    pub message: T,
+    /// Continues the caller's trace.
+    pub span: Span,
 }
 
-impl Guard {
-    pub fn new(token: &str, whose: &'static str) -> Self {
-        Self { digest: Sha256::digest(token.trim()).into(), whose }
+impl<T> Call<T> {
+    pub fn new(request: tonic::Request<T>) -> Result<Self, Status> {
+        let (_, mut extensions, message) = request.into_parts();
+        let (caller, span) = extensions.remove().ok_or_else(|| Status::internal("the call has not passed the gate"))?;
+        Ok(Self { caller, message, span })
     }
 }
 
-impl Interceptor for Guard {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-        let bearer =
-            header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let Some((_, token)) = bearer else {
-            return Err(Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`"));
-        };
-        if !bool::from(Sha256::digest(token.trim())[..].ct_eq(&self.digest)) {
-            return Err(Status::unauthenticated(format!("the token is not {} token", self.whose)));
+pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    match gate.admit(request.uri().path(), request.headers()).await {
+        Ok(admitted) => {
+            if let Some(admitted) = admitted {
+                request.extensions_mut().insert(admitted);
+            }
+            next.run(request).await
         }
-        request.extensions_mut().insert(Caller { project: PROJECT });
-        Ok(request)
+        Err(status) => status.into_http(),
     }
+}
+
+impl Gate {
+    pub fn new(service: Service) -> Self {
+        let settings = &service.0.settings;
+        Self { owner_digest: digest(&settings.admin_token), worker_digest: digest(&settings.worker_token), service }
+    }
+
+    async fn admit(&self, path: &str, headers: &HeaderMap) -> Result<Option<(Caller, Span)>, Status> {
+        let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
+        let needs = needs(service, method).ok_or_else(|| Status::unimplemented("this release has no such call"))?;
+        let caller = match needs {
+            Needs::Nothing => return Ok(None),
+            Needs::WorkerToken if same(&bearer_digest(headers)?, &self.worker_digest) => return Ok(None),
+            Needs::WorkerToken => return Err(Status::unauthenticated("the token is not the workers' token")),
+            Needs::Role(_) | Needs::OwnerToken => self.caller(headers).await?,
+        };
+        match needs {
+            Needs::OwnerToken if !caller.is_owner() => {
+                return Err(Status::permission_denied(format!(
+                    "{method} needs the owner's token, which is the coordinators' PHASELINE_ADMIN_TOKEN"
+                )));
+            }
+            Needs::Role(role) if caller.role < role => {
+                let (token, has, needed) = (&caller.token, caller.role.name(), role.name());
+                return Err(Status::permission_denied(format!(
+                    "the token `{token}` has the role {has}, and {method} needs {needed}; ask an admin for such a token"
+                )));
+            }
+            _ => {}
+        }
+        let span = tracing::info_span!(
+            "rpc",
+            otel.name = &path[1..],
+            otel.kind = "server",
+            rpc.system = "grpc",
+            rpc.service = service,
+            rpc.method = method,
+        );
+        Ok(Some((caller, trace::child_of(text(headers, trace::HEADER), span))))
+    }
+
+    async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Status> {
+        let (digest, context) = (bearer_digest(headers)?, &self.service.0);
+        let named = headers.get(PROJECT_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
+        if same(&digest, &self.owner_digest) {
+            if let Some(project) = &named {
+                self.service.project(project).await?;
+            }
+            return Ok(Caller::owner(named.as_deref().unwrap_or(DEFAULT_PROJECT)));
+        }
+        let credential = self.service.stored(context.tokens.get(&digest, context.store.credential(&digest))).await?;
+        let credential = credential.ok_or_else(|| Status::unauthenticated("the token is not known here"))?;
+        let Caller { token, project, .. } = &credential.caller;
+        if credential.is_revoked || credential.expires_at.is_some_and(|end| end <= context.clock.now()) {
+            let fate = if credential.is_revoked { "was revoked" } else { "has expired" };
+            return Err(Status::unauthenticated(format!("the token `{token}` {fate}; ask an admin for a new one")));
+        }
+        if named.is_some_and(|named| named != *project) {
+            return Err(Status::permission_denied(format!("the token `{token}` is for the project `{project}` alone")));
+        }
+        Ok(credential.caller.clone())
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn bearer_digest(headers: &HeaderMap) -> Result<String, Status> {
+    let credentials = text(headers, header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| digest(token));
+    token.ok_or_else(|| Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`"))
+}
+
+fn same(a: &str, b: &str) -> bool {
+    a.as_bytes().ct_eq(b.as_bytes()).into()
 }

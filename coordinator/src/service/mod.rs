@@ -1,59 +1,86 @@
 //! The gRPC services. All validation and authorisation is here; the command and `run` are only clients.
 
+mod access;
 mod assignment;
 mod auth;
 mod connections;
 mod files;
+mod flows;
 mod jobs;
+mod permits;
 mod report;
+mod roles;
+mod room;
+pub mod schedules;
+mod scripts;
+mod settings;
 mod submit;
 mod workers;
 
 use std::sync::Arc;
 
+use phaseline_proto::v1::access_service_server::AccessServiceServer;
 use phaseline_proto::v1::connection_service_server::ConnectionServiceServer;
+use phaseline_proto::v1::flow_service_server::FlowServiceServer;
 use phaseline_proto::v1::job_service_server::JobServiceServer;
+use phaseline_proto::v1::schedule_service_server::ScheduleServiceServer;
+use phaseline_proto::v1::script_service_server::ScriptServiceServer;
+use phaseline_proto::v1::settings_service_server::SettingsServiceServer;
 use phaseline_proto::v1::worker_service_server::WorkerServiceServer;
-use phaseline_proto::{DESCRIPTORS, MAX_REQUEST_BYTES, trace};
+use phaseline_proto::{DESCRIPTORS, MAX_REQUEST_BYTES};
+use tonic::Status;
 use tonic::service::Routes;
-use tonic::service::interceptor::InterceptedService;
-use tonic::{Request, Status};
-use tracing::Span;
 
-use self::auth::{Caller, Guard};
+use self::auth::{Call, Gate};
 pub use self::submit::diagnostic;
 use crate::Context;
+use crate::access::Caller;
 use crate::committer::{Command, Rejection};
 use crate::machine::{Event, Refused};
+use crate::paths::new_id;
+use crate::project::Project;
 use crate::record::Record;
-use crate::store::LogRow;
+use crate::store::{AuditEntry, LogRow};
+
+const DEFAULT_PAGE: u32 = 50;
+const LARGEST_PAGE: u32 = 1000;
+const LONGEST_NAME: usize = 100;
+
+type Reply<T> = Result<tonic::Response<T>, Status>;
 
 #[derive(Clone)]
-struct Service(Arc<Context>);
+pub struct Service(pub Arc<Context>);
 
 pub fn routes(context: &Arc<Context>) -> Routes {
     let service = Service(context.clone());
-    let admin = Guard::new(&context.settings.admin_token, "an admin's");
-    let worker = Guard::new(&context.settings.worker_token, "the workers'");
-    let jobs = JobServiceServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let workers = WorkerServiceServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let routes = Routes::new(InterceptedService::new(jobs, admin.clone()))
-        .add_service(InterceptedService::new(ConnectionServiceServer::new(service), admin.clone()))
-        .add_service(InterceptedService::new(workers, worker));
-    if context.settings.role.local().is_some() {
-        return routes.prepare();
+    let mut routes = Routes::builder();
+    macro_rules! serve {
+        ($($server:ident),*) => {
+            $(routes.add_service($server::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES));)*
+        };
     }
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let built_in = "the descriptors were built with the protocol";
-    routes
-        .add_service(InterceptedService::new(reflection().build_v1().expect(built_in), admin.clone()))
-        .add_service(InterceptedService::new(reflection().build_v1alpha().expect(built_in), admin))
-        .add_service(health(context.clone()))
-        .prepare()
+    serve!(JobServiceServer, ConnectionServiceServer, WorkerServiceServer);
+    if context.settings.role.local().is_none() {
+        serve!(
+            FlowServiceServer,
+            ScheduleServiceServer,
+            ScriptServiceServer,
+            AccessServiceServer,
+            SettingsServiceServer
+        );
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let built_in = "the descriptors were built with the protocol";
+        routes
+            .add_service(reflection().build_v1().expect(built_in))
+            .add_service(reflection().build_v1alpha().expect(built_in))
+            .add_service(health(context.clone()));
+    }
+    let gate = axum::middleware::from_fn_with_state(Arc::new(Gate::new(service)), auth::guard);
+    Routes::from(routes.routes().into_axum_router().layer(gate)).prepare()
 }
 
 /// Serving while the state database answers.
@@ -78,37 +105,6 @@ fn health(
     server
 }
 
-/// A request's project, its message, and a span that continues the caller's trace.
-struct Call<T> {
-    project: &'static str,
-    message: T,
-    span: Span,
-}
-
-impl<T> Call<T> {
-    fn new(request: Request<T>, service: &str, method: &str) -> Result<Self, Status> {
-        let project = project_of(&request)?;
-        let span = tracing::info_span!(
-            "rpc",
-            otel.name = format!("phaseline.v1.{service}/{method}"),
-            otel.kind = "server",
-            rpc.system = "grpc",
-            rpc.service = format!("phaseline.v1.{service}"),
-            rpc.method = method,
-        );
-        let span = trace::child_of(request.metadata().get(trace::HEADER).and_then(|value| value.to_str().ok()), span);
-        Ok(Self { project, message: request.into_inner(), span })
-    }
-}
-
-fn project_of<T>(request: &Request<T>) -> Result<&'static str, Status> {
-    request
-        .extensions()
-        .get::<Caller>()
-        .map(|caller| caller.project)
-        .ok_or_else(|| Status::internal("no guard was passed"))
-}
-
 impl Service {
     async fn stored<T>(&self, query: impl Future<Output = sqlx::Result<T>>) -> Result<T, Status> {
         self.0.store.unless_silent(query).await.map_err(|error| Rejection::from(&error).into())
@@ -124,9 +120,52 @@ impl Service {
         id: String,
         event: Event,
         logs: Vec<LogRow>,
+        audit: Option<AuditEntry>,
     ) -> Result<Arc<Record>, Rejection> {
-        self.commit(Command::Apply { project: project.into(), id, event: Box::new(event), logs }).await
+        let (event, audit) = (Box::new(event), audit.map(Box::new));
+        self.commit(Command::Apply { project: project.into(), id, event, logs, audit }).await
     }
+
+    async fn project(&self, name: &str) -> Result<Arc<Project>, Status> {
+        let absent = || Status::not_found("there is no such project; `phaseline project list` shows them");
+        self.stored(self.0.project(name)).await?.ok_or_else(absent)
+    }
+
+    /// A person's id by their name, or that of everyone for `*`.
+    async fn person_id(&self, project: &str, name: &str) -> Result<i64, Status> {
+        if name != "*" {
+            check_name("person", name)?;
+        }
+        self.stored(self.0.store.person_id(project, name)).await?.ok_or_else(|| {
+            Status::not_found(format!("the project has no person `{name}`; a person is added with their first token"))
+        })
+    }
+
+    fn audit(&self, caller: &Caller, action: &'static str, subject: &str, detail: String) -> AuditEntry {
+        AuditEntry {
+            id: new_id(),
+            project: caller.project.clone(),
+            at: self.0.clock.now(),
+            person: caller.person.name.clone(),
+            token: caller.token.clone(),
+            action,
+            subject: subject.into(),
+            detail,
+        }
+    }
+}
+
+fn page_size(asked: u32) -> u32 {
+    if asked == 0 { DEFAULT_PAGE } else { asked.min(LARGEST_PAGE) }
+}
+
+/// A bad name is not repeated: with two arguments swapped, it is a secret.
+fn check_name(of: &str, name: &str) -> Result<(), Status> {
+    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.@ ".contains(c)) {
+        return Ok(());
+    }
+    let rule = format!("a {of}'s name must be 1 to {LONGEST_NAME} letters, digits, `_`, `-`, `.` or `@`");
+    Err(Status::invalid_argument(rule))
 }
 
 /// Ids are compared as text, so they are put in one form first.

@@ -7,7 +7,7 @@ use phaseline_proto::v1::{self, ErrorKind, State};
 use phaseline_spec::plan::{Action, Purpose};
 
 use crate::machine::{Job, JobStatus};
-use crate::record::Record;
+use crate::record::{Origin, Record};
 
 pub fn purpose(purpose: Purpose) -> v1::Purpose {
     match purpose {
@@ -18,7 +18,7 @@ pub fn purpose(purpose: Purpose) -> v1::Purpose {
 }
 
 /// The report without its phases.
-pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStatus) -> v1::Job {
+pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStatus, origin: &Origin) -> v1::Job {
     v1::Job {
         id: id.into(),
         name: name.into(),
@@ -28,6 +28,10 @@ pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStat
         created_at: Some(status.created_at.into()),
         started_at: status.started_at.map(Into::into),
         finished_at: status.ended.map(|(_, at)| at.into()),
+        submitted_by: origin.by.name.clone(),
+        flow: origin.flow.as_ref().map(|flow| v1::FlowRef { id: flow.id, name: flow.name.clone() }),
+        flow_version: origin.flow.as_ref().map_or(0, |flow| flow.version),
+        scheduled_for: origin.scheduled_for.map(Into::into),
         ..v1::Job::default()
     }
 }
@@ -35,7 +39,8 @@ pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStat
 /// `progress` holds the rows so far of running steps.
 pub fn report(record: &Record, progress: &HashMap<usize, u64>) -> v1::Job {
     let job = &record.job;
-    let mut report = summary(&record.id, &job.plan.name, &job.plan.pool, record.revision, &job.status);
+    let mut report =
+        summary(&record.id, &job.plan.name, &job.plan.pool, record.revision, &job.status, &record.submission.origin);
     report.set_purpose(purpose(job.plan.purpose));
     let mut start = 0;
     for planned in job.plan.steps.chunk_by(|a, b| a.phase == b.phase) {

@@ -10,16 +10,20 @@ use phaseline_proto::{refusal, trace};
 use phaseline_spec::plan::{Action, PerRow, Plan, Purpose, RowWork};
 use phaseline_spec::{Compiled, Document, Pattern, Surroundings};
 use tonic::Status;
+use tracing::Span;
 
+use super::Service;
+use super::permits::check_job;
 use super::report::report;
-use super::{Call, Service};
+use crate::access::{Caller, Person};
 use crate::committer::Command;
-use crate::connections::Registered;
 use crate::machine::{Job, JobStatus};
 use crate::paths::new_id;
-use crate::record::{Files, Record, Submission};
+use crate::project::Project;
+use crate::record::{Files, Origin, Record, Submission};
 use crate::store::json;
 use crate::time::Time;
+use crate::vault::job_place;
 
 const LONGEST_KEY: usize = 256;
 const DEFAULT_FILE_NAME: &str = "job.yaml";
@@ -32,24 +36,46 @@ const FILES_AT_ONCE: usize = 16;
 
 type Scripts = BTreeMap<String, Vec<u8>>;
 
+/// A job to start, and on whose authority.
+pub struct Order {
+    pub request: SubmitJobRequest,
+    pub origin: Origin,
+    /// As in [`Submission`].
+    pub authors: Vec<Person>,
+    pub script_authors: BTreeMap<String, Person>,
+}
+
+impl Order {
+    pub fn new(request: SubmitJobRequest, caller: &Caller) -> Self {
+        let origin = Origin { by: caller.person.clone(), flow: None, scheduled_for: None };
+        Self { request, origin, authors: Vec::new(), script_authors: BTreeMap::new() }
+    }
+}
+
+/// Keys that the coordinator makes for itself start with a control character, so no client's can meet them.
+pub fn check_key(key: &str) -> Result<(), Status> {
+    if key.len() > LONGEST_KEY || key.contains(char::is_control) {
+        return Err(Status::invalid_argument(format!("an idempotency key is up to {LONGEST_KEY} bytes of plain text")));
+    }
+    Ok(())
+}
+
 impl Service {
-    pub(super) async fn submit(&self, call: Call<SubmitJobRequest>) -> Result<v1::Job, Status> {
-        let Call { project, message: mut request, span } = call;
+    /// Every job starts here. `caller` goes into the audit log.
+    pub(super) async fn submit(&self, caller: &Caller, order: Order, span: &Span) -> Result<v1::Job, Status> {
+        let (Order { mut request, origin, authors, script_authors }, project) = (order, caller.project.as_str());
         if v1::Purpose::try_from(request.purpose).is_err() {
             // Taken for the default, it would run what was only to be looked at.
             return Err(Status::invalid_argument("this release does not know the request's purpose"));
         }
         let key = Some(std::mem::take(&mut request.idempotency_key)).filter(|key| !key.is_empty());
-        if key.as_ref().is_some_and(|key| key.len() > LONGEST_KEY || key.contains(char::is_control)) {
-            return Err(Status::invalid_argument(format!(
-                "an idempotency key is up to {LONGEST_KEY} bytes of plain text"
-            )));
-        }
         if request.file_name.is_empty() {
             request.file_name = DEFAULT_FILE_NAME.into();
         }
-        let (id, now) = (new_id(), self.0.clock.now());
-        let scripts = self.scripts(project, &mut request, now).await?;
+        let (id, now, registered) = (new_id(), self.0.clock.now(), self.project(project).await?);
+        self.check_room(project, &registered).await?;
+        let clock = origin.scheduled_for.unwrap_or(now);
+        let scripts = self.scripts(project, &mut request, &registered, clock).await?;
         let fingerprint = key.as_ref().map(|_| {
             let params = request.params.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
             let scripts = scripts.values().map(Vec::as_slice);
@@ -58,23 +84,31 @@ impl Service {
             )
         });
 
-        let registered = self.stored(self.0.registered(project)).await?;
         let quick = request.document.len() + scripts.values().map(Vec::len).sum::<usize>() < QUICK_TO_COMPILE;
-        let compile = || self.compile(&request, &scripts, &registered, now);
+        let compile = || self.compile(&request, &scripts, &registered, clock);
         let Compiled { mut plan, secrets } = if quick { compile() } else { tokio::task::block_in_place(compile) }?;
-        let files = match self.0.settings.role.local() {
-            Some(local) => {
-                plan.pool.clone_from(&local.pool);
-                Files::Local(local.folder.clone())
-            }
-            None => Files::Uploaded(self.inputs(project, &plan, &mut request).await?),
+        if let Some(local) = self.0.settings.role.local() {
+            plan.pool.clone_from(&local.pool);
+        }
+        let mut submission = Submission {
+            plan: Arc::new(plan),
+            files: Files::Uploaded(BTreeMap::new()),
+            sealed_secrets: (!secrets.is_empty()).then(|| self.0.vault.seal(&job_place(&id), &json(&secrets))),
+            fingerprint: fingerprint.clone(),
+            traceparent: trace::traceparent(span),
+            bytes: 0,
+            origin,
+            authors,
+            script_authors,
+        };
+        check_job(&registered, &submission)?;
+        submission.files = match self.0.settings.role.local() {
+            Some(local) => Files::Local(local.folder.clone()),
+            None => Files::Uploaded(self.inputs(project, &submission.plan, &mut request).await?),
         };
 
-        let sealed_secrets = (!secrets.is_empty()).then(|| self.0.vault.seal(&secrets_place(&id), &json(&secrets)));
-        let (plan, traceparent) = (Arc::new(plan), trace::traceparent(&span));
-        let job = Job::new(plan.clone(), JobStatus { created_at: now, ..JobStatus::default() });
-        let mut submission =
-            Submission { plan, files, sealed_secrets, fingerprint: fingerprint.clone(), traceparent, bytes: 0 };
+        let audit = Box::new(self.audit(caller, "job.submit", &id, described(&submission)));
+        let job = Job::new(submission.plan.clone(), JobStatus { created_at: now, ..JobStatus::default() });
         let body = json(&submission);
         submission.bytes = body.len();
         let record = Arc::new(Record {
@@ -84,7 +118,7 @@ impl Service {
             submission: Arc::new(submission),
             job,
         });
-        let record = self.commit(Command::Submit { record, body, key }).await?;
+        let record = self.commit(Command::Submit { record, body, key, audit }).await?;
         if record.submission.fingerprint != fingerprint {
             return Err(Status::already_exists(format!(
                 "the idempotency key belongs to job {}, which has another job file or other parameters; use a new key",
@@ -94,14 +128,13 @@ impl Service {
         Ok(v1::Job { submitted_before: record.id != id, ..report(&record, &HashMap::new()) })
     }
 
-    fn document<'a>(&'a self, request: &'a SubmitJobRequest, now: Time) -> Document<'a> {
-        static NO_ENV: BTreeMap<String, String> = BTreeMap::new();
+    fn document<'a>(&'a self, request: &'a SubmitJobRequest, project: &'a Project, now: Time) -> Document<'a> {
         Document {
             file_name: &request.file_name,
             text: &request.document,
             params: &request.params,
             now: jiff::Timestamp::from_microsecond(now.0).expect("the database's clock is within jiff's range"),
-            env: self.0.settings.role.local().map_or(&NO_ENV, |local| &local.env),
+            env: self.0.settings.role.local().map_or(&project.env, |local| &local.env),
         }
     }
 
@@ -109,7 +142,7 @@ impl Service {
         &self,
         request: &SubmitJobRequest,
         scripts: &Scripts,
-        registered: &Registered,
+        registered: &Project,
         now: Time,
     ) -> Result<Compiled, Status> {
         let missing_connection_hint = match self.0.settings.role.local() {
@@ -122,16 +155,22 @@ impl Service {
             v1::Purpose::Preview => Purpose::Preview,
         };
         let surroundings = Surroundings { purpose, scripts, connections: &registered.infos, missing_connection_hint };
-        phaseline_spec::compile(self.document(request, now), &surroundings).map_err(refuse)
+        phaseline_spec::compile(self.document(request, registered, now), &surroundings).map_err(refuse)
     }
 
     /// The content of each `sql_file` that was sent.
-    async fn scripts(&self, project: &str, request: &mut SubmitJobRequest, now: Time) -> Result<Scripts, Status> {
+    async fn scripts(
+        &self,
+        project: &str,
+        request: &mut SubmitJobRequest,
+        registered: &Project,
+        now: Time,
+    ) -> Result<Scripts, Status> {
         let (mut scripts, mut room) = (Scripts::new(), MOST_SCRIPT_BYTES);
         if request.files.is_empty() {
             return Ok(scripts);
         }
-        for script in phaseline_spec::outline(self.document(request, now)).map_err(refuse)?.scripts {
+        for script in phaseline_spec::outline(self.document(request, registered, now)).map_err(refuse)?.scripts {
             let content = match request.files.get(&script.path).and_then(|file| file.source.as_ref()) {
                 None => continue,
                 Some(_) if scripts.contains_key(&script.path) => continue,
@@ -208,8 +247,11 @@ pub(super) fn name_within<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
 }
 
-pub(super) fn secrets_place(job_id: &str) -> String {
-    format!("job {job_id}")
+fn described(Submission { plan, origin, .. }: &Submission) -> String {
+    match &origin.flow {
+        Some(flow) => format!("flow {} version {}", flow.name, flow.version),
+        None => plan.name.clone(),
+    }
 }
 
 fn refuse(diagnostics: Vec<phaseline_spec::Diagnostic>) -> Status {

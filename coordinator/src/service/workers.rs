@@ -10,10 +10,11 @@ use phaseline_proto::v1::{
 use phaseline_spec::plan::{Action, PerRow, RowConnection};
 use tonic::{Code, Request, Response, Status};
 
-use super::{Service, project_of};
+use super::Service;
+
 use crate::committer::Rejection;
-use crate::connections::Registered;
 use crate::machine::{Claimant, Event, Failure, Outcome, Passed};
+use crate::project::Project;
 use crate::store::{Beat, LogRow, StoredLine};
 
 /// Tokens end up in paths and in SQL, so they must be what workers make.
@@ -42,10 +43,10 @@ fn passed(step: v1::Passed) -> Passed {
     Passed { success: step.success.unwrap_or_default(), took }
 }
 
-fn log_rows(project: &str, attempt: &Attempt, chunks: Vec<LogChunk>) -> Vec<LogRow> {
+fn log_rows(attempt: &Attempt, chunks: Vec<LogChunk>) -> Vec<LogRow> {
     let row = |chunk: LogChunk| LogRow {
         job_id: attempt.job_id.clone(),
-        project: project.into(),
+        project: attempt.project.clone(),
         source: format!("{}/{}", attempt.token, chunk.number),
         lines: chunk
             .lines
@@ -57,8 +58,9 @@ fn log_rows(project: &str, attempt: &Attempt, chunks: Vec<LogChunk>) -> Vec<LogR
 }
 
 impl Service {
-    async fn answer(&self, project: &str, worker: &str, registered: &Registered, item: Item) -> Result<Answer, Status> {
+    async fn answer(&self, worker: &str, item: Item) -> Result<Answer, Status> {
         let attempt = checked(item.attempt)?;
+        let registered = &self.project(&attempt.project).await?;
         let claimant =
             |token: &str| Claimant { token: token.into(), worker: worker.into(), targets: registered.targets.clone() };
         let (token, mut logs) = (attempt.token.clone(), Vec::new());
@@ -67,11 +69,11 @@ impl Service {
             Kind::Claim(claim) => {
                 (Event::Claim { step: claim.step as usize, serial: claim.serial, by: claimant(&token) }, Some(token))
             }
-            Kind::Connection(name) => return self.connection(project, &attempt, registered, &name).await,
+            Kind::Connection(name) => return self.connection(&attempt, registered, &name).await,
             Kind::CatchUp(_) => (Event::CatchUp { token, passed }, None),
             Kind::Waiver(waiver) => (Event::WaiveReceipt { token, passed, reason: waiver.reason }, None),
             Kind::Report(report) => {
-                logs = log_rows(project, &attempt, report.logs);
+                logs = log_rows(&attempt, report.logs);
                 let next = Some(report.next_token).filter(|token| is_id(token));
                 (
                     Event::Report {
@@ -84,7 +86,7 @@ impl Service {
                 )
             }
         };
-        let (accepted, record) = match self.apply(project, attempt.job_id, event, logs).await {
+        let (accepted, record) = match self.apply(&attempt.project, attempt.job_id, event, logs, None).await {
             Ok(record) => (true, record),
             // A report that is repeated after a lost reply is refused, but the task that it claimed is still its own.
             Err(Rejection::Refused(_, record)) => (false, record),
@@ -100,21 +102,21 @@ impl Service {
         Ok(Answer { accepted, assignment: assignment.transpose()?, ..Answer::default() })
     }
 
-    /// Only for the attempt that holds a step whose rows name their connections.
-    async fn connection(
-        &self,
-        project: &str,
-        attempt: &Attempt,
-        registered: &Registered,
-        name: &str,
-    ) -> Result<Answer, Status> {
+    /// Only for the attempt that holds a step whose rows name their connections. One that is not granted is absent.
+    async fn connection(&self, attempt: &Attempt, registered: &Project, name: &str) -> Result<Answer, Status> {
         let loaded = self.stored(self.0.store.job(&attempt.job_id, None)).await?;
-        let job =
-            loaded.map(|loaded| loaded.record).filter(|record| record.project == project).map(|record| record.job);
-        let action = job.as_ref().and_then(|job| Some(&job.plan.steps[job.held_by(&attempt.token)?.0].action));
-        let accepted = matches!(action, Some(Action::PerRow(PerRow { connection: RowConnection::FromColumn(_), .. })));
-        let connection_url = registered.urls.get(name).filter(|_| accepted).cloned().unwrap_or_default();
-        Ok(Answer { accepted, connection_url, assignment: None })
+        let record = loaded.map(|loaded| loaded.record).filter(|record| record.project == attempt.project);
+        let held = record.as_ref().and_then(|record| {
+            Some((&record.submission, &record.job.plan.steps[record.job.held_by(&attempt.token)?.0]))
+        });
+        let Some((submission, step)) = held.filter(|(_, step)| {
+            matches!(step.action, Action::PerRow(PerRow { connection: RowConnection::FromColumn(_), .. }))
+        }) else {
+            return Ok(Answer::default());
+        };
+        let is_granted = submission.sponsors(&step.name).all(|person| registered.lets_use(name, person));
+        let connection_url = registered.url(name).filter(|_| is_granted).unwrap_or_default().into();
+        Ok(Answer { accepted: true, connection_url, assignment: None })
     }
 }
 
@@ -122,9 +124,8 @@ impl Service {
 #[tonic::async_trait]
 impl WorkerService for Service {
     async fn exchange(&self, request: Request<ExchangeRequest>) -> Result<Response<ExchangeResponse>, Status> {
-        let (project, ExchangeRequest { worker, items }) = (project_of(&request)?, request.into_inner());
-        let registered = self.stored(self.0.registered(project)).await?;
-        let answers = join_all(items.into_iter().map(|item| self.answer(project, &worker, &registered, item))).await;
+        let ExchangeRequest { worker, items } = request.into_inner();
+        let answers = join_all(items.into_iter().map(|item| self.answer(&worker, item))).await;
         let answers = answers.into_iter().map(|answer| match answer {
             // One bad item must not hold up the others. Its lease, or its message, will bring it up again.
             Err(status) if status.code() != Code::Unavailable => {
@@ -137,9 +138,9 @@ impl WorkerService for Service {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Result<Response<HeartbeatResponse>, Status> {
-        let (project, request) = (project_of(&request)?, request.into_inner());
+        let request = request.into_inner();
         let (now, lease) = (self.0.clock.now(), self.0.settings.lease);
-        let beat = Beat { project, request: &request, now, lease_end: now + lease };
+        let beat = Beat { request: &request, now, lease_end: now + lease };
         let held = self.stored(self.0.store.heartbeat(beat)).await?;
         self.0.timers.worker_seen(&request.pool);
         let (mut stop, mut logs) = (Vec::new(), Vec::new());
@@ -147,7 +148,7 @@ impl WorkerService for Service {
             let attempt = checked(progress.attempt)?;
             let must_stop = held.get(&attempt.token);
             if must_stop.is_some() {
-                logs.extend(log_rows(project, &attempt, progress.logs));
+                logs.extend(log_rows(&attempt, progress.logs));
             }
             if must_stop != Some(&false) {
                 stop.push(attempt.token);

@@ -52,14 +52,15 @@ impl Writer {
         );
         let sql = format!(
             "UPDATE tasks SET stage = 'dispatched', due_at = $3 WHERE {next} AND {} \
-             RETURNING priority, job_id, step, serial, traceparent",
+             RETURNING priority, job_id, step, serial, traceparent, project",
             self.dialect.not_worth_a_sync()
         );
         let rows = query(sql).bind(pool).bind(window).bind(resend_at.0).fetch_all(&mut self.connection).await?;
         let mut admitted = Vec::with_capacity(rows.len());
         for row in rows {
             let (step, serial) = (row.try_get::<i64, _>(2)? as u32, row.try_get::<i64, _>(3)? as u32);
-            let message = Message { job: row.try_get(1)?, step, serial, traceparent: row.try_get(4)? };
+            let message =
+                Message { project: row.try_get(5)?, job: row.try_get(1)?, step, serial, traceparent: row.try_get(4)? };
             admitted.push(Dispatched { pool: pool.into(), priority: row.try_get(0)?, message });
         }
         // RETURNING keeps no order.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use sqlx::{AnyConnection, Executor, Row};
 
 use super::admission::{Room, clear_pools};
+use super::audit::{self, AuditEntry};
 use super::logs::{self, LogRow};
 use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query};
 use crate::record::{Record, Submission};
@@ -30,6 +31,7 @@ pub struct Writes {
     tasks: Rows,
     ended_tasks: Rows,
     logs: Rows,
+    audit: Rows,
     /// The soonest that a timer in these rows falls due.
     pub next_timer: Option<Time>,
     pub task_rows: u64,
@@ -39,7 +41,7 @@ pub struct Writes {
     pub announcement: String,
 }
 
-const TABLES: usize = 6;
+const TABLES: usize = 7;
 const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, stage, #due_at, #deadline, token, \
                             #must_stop, traceparent, status";
 
@@ -72,7 +74,23 @@ impl Writes {
             Purpose::Preview => format!("{} (preview)", job.plan.name),
         };
         let pool = &job.plan.pool;
-        self.jobs.push(&(id, project, name, pool, idempotency_key, revision, finished_at, json(&job.status)));
+        let origin = &record.submission.origin;
+        // Only a new row takes it.
+        let (flow, whole) = (origin.flow.as_ref().map(|flow| flow.id), (*revision == 1).then(|| json(origin)));
+        let status = json(&job.status);
+        self.jobs.push(&(
+            id,
+            project,
+            name,
+            pool,
+            idempotency_key,
+            revision,
+            finished_at,
+            status,
+            origin.by.id,
+            flow,
+            whole,
+        ));
     }
 
     /// Returns whether the step has a task that is ready now.
@@ -111,6 +129,10 @@ impl Writes {
         stage == "ready"
     }
 
+    pub fn audit(&mut self, entry: &AuditEntry) {
+        self.audit.push(&entry.columns());
+    }
+
     pub fn log(&mut self, row: &LogRow) {
         self.logs.push(&row.columns());
     }
@@ -127,7 +149,7 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
     [
         dialect.insert(
             "jobs",
-            "id, project, name, pool, idempotency_key, #revision, #finished_at, status",
+            "id, project, name, pool, idempotency_key, #revision, #finished_at, status, #person_id, #flow_id, origin",
             fresh,
             "ON CONFLICT (id, project) DO UPDATE SET \
              revision = excluded.revision, finished_at = excluded.finished_at, status = excluded.status",
@@ -156,6 +178,7 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
             dialect.among("(value->>0) || '/' || (value->>1)", "$1")
         ),
         logs::insert(dialect, fresh),
+audit::insert(dialect, fresh),
     ]
 }
 
@@ -221,7 +244,15 @@ impl Writer {
     /// Returns the pools that were clear. Writes nothing, and returns `None`, unless the jobs in `revisions`, which the
     /// caller has not locked, are at those.
     pub async fn write(&mut self, writes: Writes, revisions: &BTreeMap<String, i64>) -> Result<Option<Vec<String>>> {
-        let rows = [writes.jobs, writes.submissions, writes.steps, writes.tasks, writes.ended_tasks, writes.logs];
+        let rows = [
+            writes.jobs,
+            writes.submissions,
+            writes.steps,
+            writes.tasks,
+            writes.ended_tasks,
+            writes.logs,
+            writes.audit,
+        ];
         let work: Vec<_> =
             self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows.finish()?))).collect();
         if !self.writes_at_once() {

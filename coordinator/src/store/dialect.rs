@@ -13,12 +13,19 @@ pub const CHANNEL: &str = "phaseline_jobs";
 
 impl Dialect {
     pub fn migrator(self) -> Migrator {
-        let initial = match self {
-            Self::Postgres => include_str!("../../migrations/postgres/0001_initial.sql"),
-            Self::Sqlite => include_str!("../../migrations/sqlite/0001_initial.sql"),
-        };
-        let migration = Migration::new(1, "initial".into(), MigrationType::Simple, initial.into_sql_str(), false);
-        let mut migrator = Migrator::with_migrations(vec![migration]);
+        macro_rules! scripts {
+            ($($name:literal),*) => {
+                match self {
+                    Self::Postgres => [$(($name, include_str!(concat!("../../migrations/postgres/", $name, ".sql")))),*],
+                    Self::Sqlite => [$(($name, include_str!(concat!("../../migrations/sqlite/", $name, ".sql")))),*],
+                }
+            };
+        }
+        let scripts = scripts!("0001_jobs", "0002_access", "0003_connections", "0004_flows", "0005_schedules");
+        let migrations = scripts.into_iter().zip(1..).map(|((name, sql), version)| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        let mut migrator = Migrator::with_migrations(migrations.collect());
         // During a rollout the next release has already expanded the schema.
         migrator.set_ignore_missing(true).dangerous_set_table_name("phaseline_migrations");
         migrator

@@ -8,8 +8,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{Dialect, Result, Store, keys, query};
+use crate::access::{Caller, EVERYONE};
 use crate::machine::{Job, JobStatus};
-use crate::record::{Record, Submission};
+use crate::record::{Origin, Record, Submission};
 
 pub struct Loaded {
     pub record: Record,
@@ -23,6 +24,13 @@ pub struct Summary {
     pub pool: String,
     pub revision: i64,
     pub status: JobStatus,
+    pub origin: Origin,
+}
+
+pub struct JobFilter {
+    /// Only jobs from before this id.
+    pub before: String,
+    pub flow_id: Option<i64>,
 }
 
 impl Store {
@@ -33,14 +41,21 @@ impl Store {
         load(&mut connection, self.dialect, &wanted).await?.remove(id).transpose()
     }
 
-    /// Newest first, from before the id `before`.
-    pub async fn list_jobs(&self, project: &str, before: &str, limit: u32) -> Result<Vec<Summary>> {
-        let sql = "SELECT id, name, pool, revision, status FROM jobs WHERE project = $1 AND id < $2 \
-                   ORDER BY id DESC LIMIT $3";
-        let rows = sqlx::query(sql).bind(project).bind(before).bind(i64::from(limit)).fetch_all(&self.pool()).await?;
+    /// Those that `caller` may see, newest first.
+    pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, limit: u32) -> Result<Vec<Summary>> {
+        let of_flow = if filter.flow_id.is_some() { "flow_id = $4" } else { "$4 = 0" };
+        let sql = format!(
+            "SELECT id, name, pool, revision, status, origin FROM jobs WHERE project = $1 AND id < $2 AND {of_flow}
+             AND ($5 = 1 OR flow_id IS NULL OR person_id = $6
+                  OR flow_id IN (SELECT flow_id FROM flow_shares WHERE person_id IN ($6, {EVERYONE})))
+             ORDER BY id DESC LIMIT $3"
+        );
+        let list = query(sql).bind(&caller.project).bind(&filter.before).bind(i64::from(limit));
+        let list = list.bind(filter.flow_id.unwrap_or(0)).bind(i64::from(caller.is_admin())).bind(caller.person.id);
+        let rows = list.fetch_all(&self.pool()).await?;
         let summary = |row: &AnyRow| {
             let (id, name, pool, revision) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-            Ok(Summary { id, name, pool, revision, status: decode(row.try_get(4)?)? })
+            Ok(Summary { id, name, pool, revision, status: decode(row.try_get(4)?)?, origin: decode(row.try_get(5)?)? })
         };
         rows.iter().map(summary).collect()
     }

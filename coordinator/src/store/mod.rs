@@ -1,13 +1,20 @@
 //! The state database. One set of SQL serves PostgreSQL and SQLite; [`Dialect`] holds the differences.
 
 mod admission;
+mod audit;
 mod batch;
 mod connections;
 mod dialect;
+pub mod flows;
 mod jobs;
 mod logs;
+mod project;
 mod retention;
+mod rotation;
+pub mod schedules;
+mod settings;
 mod timers;
+mod tokens;
 mod workers;
 
 use std::fs::File;
@@ -15,15 +22,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use admission::{Dispatched, Room};
+pub use audit::{AuditEntry, Change};
 pub use batch::{Writer, Writes};
 use dialect::{CHANNEL, Dialect};
-pub use jobs::Loaded;
+pub use jobs::{JobFilter, Loaded};
 pub use logs::{LogRow, StoredLine};
+pub use project::ProjectSettings;
 use serde::Serialize;
 use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions};
 use sqlx::postgres::PgListener;
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
+pub use tokens::Credential;
 use tokio::sync::watch;
 pub use workers::{Beat, Pool};
 
@@ -104,14 +114,14 @@ impl Store {
     }
 
     /// A value that the first coordinator to start fixes for all.
-    pub async fn fixed_setting(&self, project: &str, name: &str, proposal: &str) -> Result<String> {
+    pub async fn fixed_setting(&self, name: &str, proposal: &str) -> Result<String> {
         loop {
-            let read = sqlx::query("SELECT value FROM settings WHERE project = $1 AND name = $2");
-            if let Some(row) = read.bind(project).bind(name).fetch_optional(&self.pool()).await? {
+            let read = sqlx::query("SELECT value FROM settings WHERE name = $1");
+            if let Some(row) = read.bind(name).fetch_optional(&self.pool()).await? {
                 return row.try_get(0);
             }
-            let propose = sqlx::query("INSERT INTO settings VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-            propose.bind(project).bind(name).bind(proposal).execute(&self.pool()).await?;
+            let propose = sqlx::query("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            propose.bind(name).bind(proposal).execute(&self.pool()).await?;
         }
     }
 

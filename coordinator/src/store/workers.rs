@@ -10,7 +10,6 @@ use super::{Result, Store, json, keys, query};
 use crate::time::Time;
 
 pub struct Beat<'a> {
-    pub project: &'a str,
     pub request: &'a HeartbeatRequest,
     pub now: Time,
     pub lease_end: Time,
@@ -26,11 +25,11 @@ pub struct Pool {
 impl Store {
     /// Renews leases. Returns the tokens that hold a task, and whether each must stop.
     pub async fn heartbeat(&self, beat: Beat<'_>) -> Result<HashMap<String, bool>> {
-        let Beat { project, request, now, lease_end } = beat;
+        let Beat { request, now, lease_end } = beat;
         let mut connection = self.pool().acquire().await?;
-        let sql = "INSERT INTO workers VALUES ($1, $2, $3, $4, $5, $6) \
-                   ON CONFLICT (id, project) DO UPDATE SET seen_at = excluded.seen_at, hungry = excluded.hungry";
-        let seen = sqlx::query(sql).bind(&request.worker_id).bind(project).bind(&request.pool);
+        let sql = "INSERT INTO workers VALUES ($1, $2, $3, $4, $5) \
+                   ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, hungry = excluded.hungry";
+        let seen = sqlx::query(sql).bind(&request.worker_id).bind(&request.pool);
         let seen = seen.bind(i64::from(request.slots)).bind(now.0).bind(i64::from(request.hungry));
         seen.execute(&mut *connection).await?;
         if request.attempts.is_empty() {
@@ -43,15 +42,14 @@ impl Store {
         let rows = json(&rows);
         let progress = format!("({} ->> token)", self.dialect.json("$2"));
         let among = self.dialect.among_keys("$1");
-        let held =
-            format!("FROM tasks WHERE job_id {among} AND project = $3 AND token <> '' AND {progress} IS NOT NULL");
+        let held = format!("FROM tasks WHERE job_id {among}  AND token <> '' AND {progress} IS NOT NULL");
         // A row that is locked now is renewed by the next heartbeat.
         let renew = format!(
-            "UPDATE tasks SET due_at = $4, progress = CAST({progress} AS bigint) WHERE {}",
+            "UPDATE tasks SET due_at = $3, progress = CAST({progress} AS bigint) WHERE {}",
             self.dialect.unlocked(&held)
         );
-        query(renew).bind(&job_ids).bind(&rows).bind(project).bind(lease_end.0).execute(&mut *connection).await?;
-        let read = query(format!("SELECT token, must_stop {held}")).bind(job_ids).bind(rows).bind(project);
+        query(renew).bind(&job_ids).bind(&rows).bind(lease_end.0).execute(&mut *connection).await?;
+        let read = query(format!("SELECT token, must_stop {held}")).bind(job_ids).bind(rows);
         let held = read.fetch_all(&mut *connection).await?;
         held.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<i64, _>(1)? != 0))).collect()
     }

@@ -2,7 +2,7 @@
 
 use super::Reader;
 use crate::diagnostic::{Fault, nearest, shown};
-use crate::unsupported;
+
 use crate::yaml::{Entry, Mark, Node, Value, no_break_space};
 
 /// A known key with its value.
@@ -43,12 +43,7 @@ impl<'n> Fields<'n> {
 
 impl Reader<'_> {
     /// `None`, with no fault, if `node` is not a map. A misspelt key is reported, and then read as the one it is near.
-    pub(super) fn fields<'n>(
-        &mut self,
-        node: &'n Node,
-        keys: &[&'static str],
-        reserved: &[&str],
-    ) -> Option<Fields<'n>> {
+    pub(super) fn fields<'n>(&mut self, node: &'n Node, keys: &[&'static str]) -> Option<Fields<'n>> {
         let Value::Map(entries) = &node.value else { return None };
         let field = |name, entry: &'n Entry| Field { name, key_at: entry.key.at, node: &entry.value };
         let mut fields = Fields { at: node.at, known: Vec::with_capacity(entries.len().min(keys.len())), sound: true };
@@ -67,9 +62,7 @@ impl Reader<'_> {
             }
             let (name, at) = (entry.name(), entry.key.at);
             let fault = Fault::new(at, format!("unknown key {}", shown(name)));
-            if reserved.contains(&name) {
-                self.faults.add(Fault::new(at, unsupported::message(shown(name))));
-            } else if let Some(space) = no_break_space(at, name) {
+            if let Some(space) = no_break_space(at, name) {
                 self.faults.add(space);
             } else if self.lacks_colon(entry) {
                 // A value with several commas falls into as many keys.

@@ -33,7 +33,7 @@ use crate::diagnostic::{Fault, Faults, shown};
 use crate::plan::{Action, PLAN_VERSION, Phase, Plan, Purpose, RowConnection};
 use crate::sql::{Parameter, Scope};
 use crate::yaml::{self, Mark, Node, Tree};
-use crate::{Compiled, Diagnostic, Document, FileUse, Outline, Surroundings, unsupported};
+use crate::{Compiled, Diagnostic, Document, FileUse, Outline, Surroundings};
 use action::{Runner, Work};
 use fields::{Field, Fields};
 use params::Broken;
@@ -45,7 +45,7 @@ pub const FIRST_STEP: &str = "list steps under pre, ingest, transform, publish, 
 
 #[rustfmt::skip]
 const JOB_KEYS: &[&str] = &[
-    "name", "timezone", "params", "connections", "defaults", "parallel", "priority", "pool", "timeout",
+    "name", "timezone", "params", "connections", "defaults", "parallel", "priority", "pool", "max_concurrent", "timeout",
     "pre", "ingest", "transform", "publish", "post", "finally",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -167,7 +167,7 @@ impl Reader<'_> {
     }
 
     fn job<'n>(&mut self, root: &'n Node) -> Result<Job<'n>, Fault> {
-        let Some(fields) = self.fields(root, JOB_KEYS, unsupported::JOB_KEYS) else {
+        let Some(fields) = self.fields(root, JOB_KEYS) else {
             return Err(Fault::new(root.at, format!("a job file is a map, not {}", root.shape())).hint(FIRST_STEP));
         };
         self.read_clock_and_params(&fields);
@@ -179,6 +179,7 @@ impl Reader<'_> {
             timezone: self.now.time_zone().iana_name().unwrap_or("UTC").to_owned(),
             priority: fields.get("priority").and_then(|field| self.integer(field, i32::MIN..=i32::MAX)).unwrap_or(0),
             pool: fields.get("pool").and_then(|field| self.pool(field)).unwrap_or_else(|| "default".to_owned()),
+            max_concurrent: fields.get("max_concurrent").and_then(|field| self.integer(field, 1..=u32::MAX)),
             timeout: fields.get("timeout").and_then(|field| self.timeout(field)).unwrap_or(DEFAULT_TIMEOUT),
             steps: Vec::new(),
             warnings: Vec::new(),

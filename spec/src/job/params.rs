@@ -104,7 +104,7 @@ impl Reader<'_> {
             let fault = Fault::new(key_at, format!("a parameter cannot be named {}", shown(name)));
             return self.faults.refuse(fault.hint("use letters, digits, _ and -; `now` and `env` are taken"));
         }
-        let fields = self.fields(&entry.value, PARAMETER_KEYS, &[]).unwrap_or_else(|| Fields {
+        let fields = self.fields(&entry.value, PARAMETER_KEYS).unwrap_or_else(|| Fields {
             at: key_at,
             known: vec![Field { name: "default", key_at, node: &entry.value }],
             sound: true,

@@ -114,7 +114,7 @@ impl Reader<'_> {
     }
 
     fn step_fields<'n>(&mut self, node: &'n Node, keys: &[&'static str]) -> Fields<'n> {
-        self.fields(node, keys, &[]).unwrap_or_else(|| {
+        self.fields(node, keys).unwrap_or_else(|| {
             let fault = Fault::new(node.at, format!("a step is a map, not {}", node.shape()));
             self.faults.add(fault.hint("write it like `- {connection: dw, sql: \"SELECT 1\"}`"));
             Fields { at: node.at, known: Vec::new(), sound: false }
@@ -165,7 +165,7 @@ impl Reader<'_> {
             when: When::Always,
         };
         let Some(field) = job.get("defaults").filter(|field| !field.node.is_null()) else { return built_in };
-        let Some(fields) = self.fields(field.node, DEFAULTS_KEYS, &[]) else {
+        let Some(fields) = self.fields(field.node, DEFAULTS_KEYS) else {
             self.faults.add(field.wants_shape("a map such as {timeout: 10m, retries: 1}"));
             return built_in;
         };

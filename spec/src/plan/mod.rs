@@ -28,6 +28,9 @@ pub struct Plan {
     /// Higher goes first.
     pub priority: i32,
     pub pool: String,
+    /// Jobs of this name at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_concurrent: Option<u32>,
     /// Counted from the start of the first step.
     pub timeout: Duration,
     /// In phase order, then as written. Steps refer to each other by their position here.

@@ -116,8 +116,8 @@ fn keys_and_settings() {
 }
 
 #[test]
-fn features_of_other_versions() {
-    check(&[("§max_concurrent: 1\ningest: [{file: a.csv}]", "is not supported by this version")], true);
+fn a_cap_of_no_jobs() {
+    check(&[("max_concurrent: §0\ningest: [{file: a.csv}]", "max_concurrent")], true);
 }
 
 #[test]

@@ -1,10 +1,8 @@
 -- Times are microseconds since 1970. Ids are UUIDv7 in text, so they sort by age.
 
 CREATE TABLE settings (
-    project text NOT NULL,
-    name    text NOT NULL,
-    value   text NOT NULL,
-    PRIMARY KEY (project, name)
+    name  text PRIMARY KEY,
+    value text NOT NULL
 );
 
 -- Every event rewrites the row, so no column that changes is indexed.
@@ -17,10 +15,14 @@ CREATE TABLE jobs (
     revision        bigint NOT NULL,
     finished_at     bigint,
     status          text NOT NULL,
+    person_id       bigint NOT NULL,
+    flow_id         bigint,
+    origin          text,
     PRIMARY KEY (id, project)
 ) WITH (fillfactor = 80);
 
 CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key, project) WHERE idempotency_key IS NOT NULL;
+CREATE INDEX jobs_by_flow ON jobs (flow_id, id) WHERE flow_id IS NOT NULL;
 
 -- What is fixed at submit.
 CREATE TABLE submissions (
@@ -73,21 +75,10 @@ CREATE TABLE logs (
 
 CREATE TABLE workers (
     id        text NOT NULL,
-    project   text NOT NULL,
     pool      text COLLATE "C" NOT NULL,
     slots     bigint NOT NULL,
     seen_at   bigint NOT NULL,
     -- It had a free slot, and was listening, for the whole time between its last two heartbeats.
     hungry    bigint NOT NULL,
-    PRIMARY KEY (id, project)
-);
-
--- `scope` is empty on a cluster. Jobs that run in one process each have their own connections, under their pool.
-CREATE TABLE connections (
-    project    text NOT NULL,
-    scope      text COLLATE "C" NOT NULL,
-    name       text NOT NULL,
-    sealed_url text NOT NULL,
-    added_at   bigint NOT NULL,
-    PRIMARY KEY (project, scope, name)
+    PRIMARY KEY (id)
 );

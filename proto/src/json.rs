@@ -1,8 +1,10 @@
 //! The report as JSON. Programs read it, so its keys only ever grow.
 
-use phaseline_proto::v1::{Error, Job, Sample, Step};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
+
+use crate::instant;
+use crate::v1::{Error, Job, Sample, Step};
 
 pub fn text(value: &Value) -> String {
     format!("{value:#}\n")
@@ -16,6 +18,9 @@ pub fn summary(job: &Job) -> Value {
         "created_at": time(job.created_at),
         "started_at": time(job.started_at),
         "finished_at": time(job.finished_at),
+        "submitted_by": job.submitted_by,
+        "flow": job.flow.as_ref().map(|flow| json!({"id": flow.id, "name": flow.name, "version": job.flow_version})),
+        "scheduled_for": time(job.scheduled_for),
     }))
 }
 
@@ -75,19 +80,19 @@ pub fn kind(error: &Error) -> String {
     word(error.kind().as_str_name(), "ERROR_KIND_")
 }
 
-fn word(constant: &str, prefix: &str) -> String {
+pub fn word(constant: &str, prefix: &str) -> String {
     constant.trim_start_matches(prefix).to_lowercase()
 }
 
-fn set<T: Default + PartialEq>(value: &T) -> Option<&T> {
-    (!phaseline_proto::is_default(value)).then_some(value)
+pub fn set<T: Default + PartialEq>(value: &T) -> Option<&T> {
+    (!crate::is_default(value)).then_some(value)
 }
 
-fn time(stamp: Option<Timestamp>) -> Option<String> {
-    super::units::instant(stamp).map(|time| format!("{time:.6}"))
+pub fn time(stamp: Option<Timestamp>) -> Option<String> {
+    instant(stamp).map(|time| format!("{time:.6}"))
 }
 
-fn without_nulls(mut value: Value) -> Value {
+pub fn without_nulls(mut value: Value) -> Value {
     if let Some(object) = value.as_object_mut() {
         object.retain(|_, value| !value.is_null());
     }

@@ -1,10 +1,8 @@
 -- The same tables as on PostgreSQL, where they are explained.
 
 CREATE TABLE settings (
-    project text NOT NULL,
-    name    text NOT NULL,
-    value   text NOT NULL,
-    PRIMARY KEY (project, name)
+    name  text PRIMARY KEY,
+    value text NOT NULL
 ) STRICT;
 
 CREATE TABLE jobs (
@@ -16,10 +14,14 @@ CREATE TABLE jobs (
     revision        integer NOT NULL,
     finished_at     integer,
     status          text NOT NULL,
+    person_id       integer NOT NULL,
+    flow_id         integer,
+    origin          text,
     PRIMARY KEY (id, project)
 ) STRICT;
 
 CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key, project) WHERE idempotency_key IS NOT NULL;
+CREATE INDEX jobs_by_flow ON jobs (flow_id, id) WHERE flow_id IS NOT NULL;
 
 CREATE TABLE submissions (
     job_id  text NOT NULL,
@@ -68,19 +70,9 @@ CREATE TABLE logs (
 
 CREATE TABLE workers (
     id        text NOT NULL,
-    project   text NOT NULL,
     pool      text NOT NULL,
     slots     integer NOT NULL,
     seen_at   integer NOT NULL,
     hungry    integer NOT NULL,
-    PRIMARY KEY (id, project)
-) STRICT;
-
-CREATE TABLE connections (
-    project    text NOT NULL,
-    scope      text NOT NULL,
-    name       text NOT NULL,
-    sealed_url text NOT NULL,
-    added_at   integer NOT NULL,
-    PRIMARY KEY (project, scope, name)
+    PRIMARY KEY (id)
 ) STRICT;

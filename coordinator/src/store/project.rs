@@ -1,0 +1,71 @@
+//! Reading all of a project's set-up in one statement.
+
+use std::collections::BTreeMap;
+
+use sqlx::Row;
+
+use super::{Result, Store};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ProjectSettings {
+    pub sql_scripts: bool,
+    /// For both, 0 is no limit.
+    pub max_running_steps: u32,
+    pub max_queued_jobs: u32,
+}
+
+#[derive(Default)]
+pub struct StoredProject {
+    pub settings: ProjectSettings,
+    pub connections: BTreeMap<String, StoredConnection>,
+    /// Sealed values.
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub struct StoredConnection {
+    pub id: i64,
+    pub sealed_url: String,
+    pub max_concurrent: u32,
+    pub grants: BTreeMap<i64, String>,
+}
+
+impl Store {
+    pub async fn project(&self, name: &str, scope: &str) -> Result<Option<StoredProject>> {
+        let sql = "SELECT 'project', CAST(sql_scripts AS text), '', max_running_steps, max_queued_jobs
+                   FROM projects WHERE name = $1
+                   UNION ALL SELECT 'connection', name, sealed_url, id, max_concurrent
+                   FROM connections WHERE project = $1 AND scope = $2
+                   UNION ALL SELECT 'grant', c.name, p.name, p.id, 0 FROM connections c
+                   JOIN connection_grants g ON g.connection_id = c.id JOIN people p ON p.id = g.person_id
+                   WHERE c.project = $1 AND c.scope = $2
+                   UNION ALL SELECT 'env', name, sealed_value, 0, 0 FROM env WHERE project = $1";
+        let (mut project, mut exists) = (StoredProject::default(), false);
+        for row in sqlx::query(sql).bind(name).bind(scope).fetch_all(&self.pool()).await? {
+            let (key, text, a, b): (String, String, i64, i64) =
+                (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
+            match row.try_get(0)? {
+                "project" => {
+                    exists = true;
+                    project.settings = ProjectSettings {
+                        sql_scripts: key != "0",
+                        max_running_steps: a as u32,
+                        max_queued_jobs: b as u32,
+                    };
+                }
+                "connection" => {
+                    let connection = project.connections.entry(key).or_default();
+                    (connection.sealed_url, connection.id, connection.max_concurrent) = (text, a, b as u32);
+                }
+                "grant" => drop(project.connections.entry(key).or_default().grants.insert(a, text)),
+                _ => drop(project.env.insert(key, text)),
+            }
+        }
+        Ok(exists.then_some(project))
+    }
+
+    pub async fn project_names(&self) -> Result<Vec<String>> {
+        let rows = sqlx::query("SELECT name FROM projects ORDER BY name").fetch_all(&self.pool()).await?;
+        rows.iter().map(|row| row.try_get(0)).collect()
+    }
+}

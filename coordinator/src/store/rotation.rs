@@ -1,0 +1,1 @@
+//! Encrypting every secret again.

@@ -1,0 +1,9 @@
+//! What a coordinator serves over HTTP. It is a client of the gRPC services, with its caller's token, and has no other
+//! way to the state.
+
+use axum::Router;
+use tonic::service::Routes;
+
+pub fn router(_services: Routes) -> Router {
+    Router::new()
+}

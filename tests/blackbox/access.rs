@@ -1,0 +1,1 @@
+//! Projects, tokens, shares, grants and the audit log.

@@ -1,0 +1,1 @@
+//! Priorities, caps and refusals past a limit.

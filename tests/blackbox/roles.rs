@@ -1,0 +1,1 @@
+//! Every call, as every role, with no token, and from another project.

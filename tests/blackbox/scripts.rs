@@ -1,0 +1,1 @@
+//! SQL scripts that are attached to flows.

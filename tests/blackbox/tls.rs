@@ -1,0 +1,1 @@
+//! TLS on every link.

@@ -1,0 +1,1 @@
+//! Caps hold while coordinators are killed in turn.

@@ -1,0 +1,1 @@
+//! Each tick makes one job while coordinators are killed in turn.

@@ -1,9 +1,11 @@
 //! The `phaseline.v1` protocol: generated messages, clients and servers, and what both ends of a call share.
 
+mod channel;
 pub mod json;
 pub mod link;
 pub mod outage;
 pub mod refusal;
+pub mod tls;
 pub mod trace;
 
 #[allow(clippy::large_enum_variant)]

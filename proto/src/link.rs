@@ -9,12 +9,11 @@ use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::codegen::{StdError, http};
 use tonic::service::Routes;
-use tonic::transport::{ClientTlsConfig, Endpoint};
 use tonic::{Code, Response, Status};
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
-use crate::trace;
+use crate::tls::ClientTls;
 use crate::v1::access_service_client::AccessServiceClient;
 use crate::v1::connection_service_client::ConnectionServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
@@ -23,11 +22,8 @@ use crate::v1::schedule_service_client::ScheduleServiceClient;
 use crate::v1::script_service_client::ScriptServiceClient;
 use crate::v1::settings_service_client::SettingsServiceClient;
 use crate::v1::worker_service_client::WorkerServiceClient;
+use crate::{channel, trace};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Pings find a coordinator that is paused or cut off while a long call waits.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
@@ -101,8 +97,13 @@ pub struct Link {
 impl Link {
     /// `addresses` is a comma-separated list. Nothing is connected until the first call.
     pub fn remote(addresses: &str, token: &str) -> Result<Self, String> {
+        Self::remote_with(addresses, token, &ClientTls::default())
+    }
+
+    /// With a private authority or a client certificate, for `https://` addresses.
+    pub fn remote_with(addresses: &str, token: &str, tls: &ClientTls) -> Result<Self, String> {
         let peers = addresses.split(',').map(str::trim).filter(|address| !address.is_empty());
-        let peers = peers.map(|address| Peer::new(endpoint(address)?.connect_lazy(), token));
+        let peers = peers.map(|address| Peer::new(channel::open(address, tls)?, token));
         let peers = peers.collect::<Result<Arc<[_]>, _>>()?;
         if peers.is_empty() {
             return Err("no coordinator address was given; write it as http://HOST:7450".into());
@@ -170,21 +171,6 @@ pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Sta
 /// The coordinator or its database could not be reached. A status with a source was made on this side.
 pub fn is_outage(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
-}
-
-fn endpoint(address: &str) -> Result<Endpoint, String> {
-    let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let invalid = || format!("`{address}` is not a coordinator's address; write it as http://HOST:7450");
-    let endpoint = Endpoint::from_shared(url).map_err(|_| invalid())?;
-    let endpoint = match endpoint.uri().scheme_str() {
-        Some("http") => endpoint,
-        Some("https") => endpoint.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(|e| root_cause(&e))?,
-        _ => return Err(invalid()),
-    };
-    Ok(endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT))
 }
 
 fn root_cause(mut error: &dyn Error) -> String {

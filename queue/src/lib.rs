@@ -4,11 +4,13 @@
 //! sent again and a duplicate is harmless.
 
 mod acks;
+mod dial;
 mod in_process;
 mod rabbit;
 
 use std::sync::Arc;
 
+use phaseline_proto::tls::ClientTls;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -44,8 +46,8 @@ enum Kind {
 
 impl Queue {
     /// Connects on first use, and again after every failure.
-    pub fn rabbit(url: &str, namespace: &str) -> Result<Self, Error> {
-        Ok(Self(Kind::Rabbit(Arc::new(rabbit::Broker::new(url, namespace)?))))
+    pub fn rabbit(url: &str, namespace: &str, tls: ClientTls) -> Result<Self, Error> {
+        Ok(Self(Kind::Rabbit(Arc::new(rabbit::Broker::new(url, namespace, tls)?))))
     }
 
     /// One queue for all pools.

@@ -15,11 +15,12 @@ use lapin::protocol::{AMQPErrorKind, AMQPHardError};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
+use phaseline_proto::tls::ClientTls;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 
 use crate::acks::{self, Event};
-use crate::{Delivery, Error, Message, check_name};
+use crate::{Delivery, Error, Message, check_name, dial};
 
 const TRACE_HEADER: &str = "traceparent";
 const NO_ANSWER: &str = "no answer in time";
@@ -35,6 +36,7 @@ const REPAIR_LOCK_MILLIS: i32 = 45_000;
 
 pub struct Broker {
     uri: AMQPUri,
+    tls: ClientTls,
     namespace: String,
     /// Publishing and consuming have a connection each: a broker that blocks publishers stops reading their socket.
     publishing: Mutex<Option<Publishing>>,
@@ -54,14 +56,15 @@ struct Consuming {
 }
 
 impl Broker {
-    pub fn new(url: &str, namespace: &str) -> Result<Self, Error> {
+    pub fn new(url: &str, namespace: &str, tls: ClientTls) -> Result<Self, Error> {
         check_name("namespace", namespace)?;
         // The parser's own message would repeat the password.
         let mut uri: AMQPUri = url.parse().map_err(|_| {
             Error::Setting("the broker's URL is not valid; write it as amqp://USER:PASSWORD@HOST:5672/%2f".into())
         })?;
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        Ok(Self { uri, namespace: namespace.into(), publishing: Mutex::default(), consuming: Mutex::default() })
+        dial::check(&uri, &tls).map_err(Error::Setting)?;
+        Ok(Self { uri, tls, namespace: namespace.into(), publishing: Mutex::default(), consuming: Mutex::default() })
     }
 
     pub async fn publish(&self, pool: &str, message: &Message) -> Result<(), Error> {
@@ -161,7 +164,7 @@ impl Broker {
 
     async fn connect(&self, role: &str) -> lapin::Result<Connection> {
         let properties = ConnectionProperties::default().with_connection_name(format!("phaseline {role}").into());
-        Connection::connect_uri(self.uri.clone(), properties).await
+        dial::connect(&self.uri, &self.tls, properties).await
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {

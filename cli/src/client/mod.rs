@@ -42,7 +42,12 @@ impl Client {
     pub fn remote(server: &Server) -> Result<Self> {
         let url = server.url.as_deref().unwrap_or(DEFAULT_URL);
         let on_this_machine = |address: &str| {
-            let host = address.trim().trim_start_matches("http://").rsplit_once(':').map(|(host, _)| host);
+            let host = address
+                .trim()
+                .trim_start_matches("http://")
+                .trim_start_matches("https://")
+                .rsplit_once(':')
+                .map(|(host, _)| host);
             matches!(host, Some("127.0.0.1" | "localhost" | "[::1]"))
         };
         let dev_token = || {
@@ -57,7 +62,7 @@ impl Client {
                 "there is no token for {url}; set PHASELINE_URL and PHASELINE_TOKEN for a cluster, or start `phaseline dev`"
             ))
         })?;
-        let mut link = Link::remote(url, &token).map_err(Problem::new)?;
+        let mut link = Link::remote_with(url, &token, &server.tls.files()).map_err(Problem::new)?;
         if let Some(project) = server.project.as_deref().filter(|project| !project.is_empty()) {
             link = link.in_project(project).map_err(Problem::new)?;
         }

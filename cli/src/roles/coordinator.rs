@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use futures::FutureExt;
 use phaseline_coordinator::{Coordinator, Database, Role, SecretKey, Settings};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::{checked_token, health};
+use super::tls::Port;
+use super::{checked_token, health, state_url};
 use crate::args::{self, Listen};
 use crate::problem::{Exit, Problem, Result};
 use crate::signals::Signals;
@@ -19,7 +21,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn serve(args: args::Coordinator) -> Result<Exit> {
     args.listen.check()?;
     let mut signals = Signals::interrupt_or_terminate()?;
-    let mut coordinator = Coordinator::start(settings(&args)?).await?;
+    let mut coordinator = Coordinator::start(settings(&args)?).await.map_err(state_url::explain)?;
     listen(&mut coordinator, &args.listen, signals.next()).await?;
     let _ = tokio::time::timeout(CLOSING_TIME, coordinator.stop()).await;
     Ok(Exit::Succeeded)
@@ -29,12 +31,9 @@ fn settings(args: &args::Coordinator) -> anyhow::Result<Settings> {
     let admin_token = checked_token("PHASELINE_ADMIN_TOKEN", &args.admin_token)?;
     let worker_token = checked_token("PHASELINE_WORKER_TOKEN", &args.cluster.worker_token)?;
     ensure!(admin_token != worker_token, "PHASELINE_ADMIN_TOKEN and PHASELINE_WORKER_TOKEN must differ");
-    let url = url::Url::parse(&args.database_url).ok().filter(|url| ["postgres", "postgresql"].contains(&url.scheme()));
     Ok(Settings {
         role: Role::Replica,
-        database: Database::Postgres(
-            url.context("PHASELINE_DATABASE_URL must be postgres://USER:PASSWORD@HOST/DATABASE")?,
-        ),
+        database: Database::Postgres(state_url::checked(&args.database_url)?),
         secret_key: SecretKey::from_hex(&args.secret_key).map_err(anyhow::Error::msg)?,
         queue: args.cluster.queue()?,
         data: args.cluster.data()?,
@@ -48,13 +47,26 @@ fn settings(args: &args::Coordinator) -> anyhow::Result<Settings> {
 
 impl Listen {
     pub(super) fn check(&self) -> anyhow::Result<()> {
-        ensure!(
-            self.listen.ip().is_loopback() || self.allow_plaintext,
-            "{} is beyond loopback, where tokens and connection secrets would travel unencrypted; \
-             if the network or a proxy protects them, pass --allow-plaintext",
-            self.listen
-        );
+        if let Some(port) = self.grpc_tls() {
+            return port.acceptor().map(drop).map_err(anyhow::Error::msg);
+        }
+        for address in [self.listen, self.http_listen] {
+            ensure!(
+                address.ip().is_loopback() || self.allow_plaintext,
+                "{address} is beyond loopback, where tokens and connection secrets would travel unencrypted; set \
+                 PHASELINE_TLS_CERT and PHASELINE_TLS_KEY, or if the network or a proxy protects them, pass --allow-plaintext"
+            );
+        }
         Ok(())
+    }
+
+    fn grpc_tls(&self) -> Option<Port> {
+        Some(Port { identity: self.tls.identity()?, clients: self.tls.clients(), protocol: "h2" })
+    }
+
+    /// Probes and browsers have no client certificate.
+    fn http_tls(&self) -> Option<Port> {
+        Some(Port { identity: self.tls.identity()?, clients: None, protocol: "http/1.1" })
     }
 }
 
@@ -65,15 +77,26 @@ pub(super) async fn listen(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let routes = coordinator.routes();
-    health::serve(listen.http_listen, phaseline_web::router(routes.clone()), coordinator.readiness()).await?;
+    health::serve(
+        listen.http_listen,
+        listen.http_tls(),
+        phaseline_web::router(routes.clone()),
+        coordinator.readiness(),
+    )
+    .await?;
     let listener = health::bind(listen.listen, "PHASELINE_LISTEN").await?;
     tracing::info!("serving gRPC on {}", listener.local_addr()?);
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
-    let server = Server::builder().http2_keepalive_interval(Some(PING_INTERVAL));
-    let mut serving = tokio::spawn(server.serve_with_incoming_shutdown(routes, incoming, async {
-        let _ = closed.await;
-    }));
+    let (server, closed) = (Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)), closed.map(drop));
+    let mut serving = match listen.grpc_tls() {
+        Some(port) => {
+            tokio::spawn(server.serve_with_incoming_shutdown(routes, port.listen(listener)?.incoming(), closed))
+        }
+        None => {
+            let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+            tokio::spawn(server.serve_with_incoming_shutdown(routes, incoming, closed))
+        }
+    };
     tokio::select! {
         () = stop => {}
         error = coordinator.broken() => return Err(Problem::from(error).after_start()),

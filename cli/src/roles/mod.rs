@@ -4,6 +4,8 @@ pub mod coordinator;
 pub mod dev;
 pub mod embedded;
 mod health;
+mod state_url;
+mod tls;
 pub mod worker;
 
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use crate::args::Cluster;
 
 impl Cluster {
     fn queue(&self) -> Result<Queue> {
-        Ok(Queue::rabbit(&self.amqp_url, &self.namespace)?)
+        Ok(Queue::rabbit(&self.amqp_url, &self.namespace, self.amqp_tls.files())?)
     }
 
     fn data(&self) -> Result<Arc<dyn ObjectStore>> {

@@ -18,7 +18,7 @@ pub async fn serve(args: args::Worker) -> Result<Exit> {
     let token = checked_token("PHASELINE_WORKER_TOKEN", &args.cluster.worker_token)?;
     let worker = Worker::new(Settings {
         name: host_and_process(),
-        coordinators: Link::remote(&args.url, &token).map_err(Problem::new)?,
+        coordinators: Link::remote_with(&args.url, &token, &args.tls.files()).map_err(Problem::new)?,
         queue: args.cluster.queue()?,
         data: args.cluster.data()?,
         pool: args.pool.clone(),
@@ -29,7 +29,7 @@ pub async fn serve(args: args::Worker) -> Result<Exit> {
     });
     if let Some(address) = args.http_listen {
         let worker = worker.clone();
-        health::serve(address, axum::Router::new(), move || worker.is_ready()).await?;
+        health::serve(address, None, axum::Router::new(), move || worker.is_ready()).await?;
     }
     tracing::info!("working on the pool {} with {} slots", args.pool, args.capacity.slots);
     let told_twice = async {

@@ -1,0 +1,30 @@
+//! The services as one token's holder may call them.
+
+use std::time::Duration;
+
+use phaseline_proto::link::{Link, Peer};
+use tonic::service::Routes;
+use tonic::{Response, Status};
+
+pub struct Session(Link);
+
+impl Session {
+    /// Fails unless the services take the token, so that nothing is read on behalf of a stranger.
+    pub async fn open(services: Routes, token: &str, project: Option<&str>) -> Result<Self, Status> {
+        let link = Link::in_process(services, token).map_err(Status::unauthenticated)?;
+        let session = Self(match project {
+            Some(project) => link.in_project(project).map_err(Status::invalid_argument)?,
+            None => link,
+        });
+        session.call((), async |peer, nothing| peer.access().get_caller(nothing).await).await?;
+        Ok(session)
+    }
+
+    /// Calls once: only the HTTP client knows whether a repeat is safe.
+    pub async fn call<R: Clone, T, F>(&self, request: R, call: impl Fn(Peer, R) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.0.call(Duration::ZERO, move |peer| call(peer, request.clone())).await
+    }
+}

@@ -1,4 +1,4 @@
-//! Retention: removes the datasets of jobs that succeeded, and everything of jobs that ended long ago.
+//! Retention: removes the datasets of jobs that succeeded, everything of jobs that ended long ago, and old audit entries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,8 @@ use crate::record::Record;
 
 /// How long after its upload a file can be named in a submit.
 pub const UPLOAD_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// Also of tokens that have ended.
+const AUDIT_RETENTION: Duration = Duration::from_secs(400 * 24 * 3600);
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub async fn run(context: Arc<Context>) {
@@ -36,7 +38,13 @@ async fn tidy(context: &Context) -> anyhow::Result<()> {
         store.oldest_job().await?.filter(|oldest| *oldest < cutoff_id).unwrap_or_else(|| cutoff_id.clone());
     context.oldest_job.send_replace(oldest_job.clone());
 
+    let audit_cutoff = now - AUDIT_RETENTION;
+    store.delete_old_tokens(audit_cutoff).await?;
+    // Nobody reads the log of `phaseline run`, so it goes with the jobs.
+    let oldest_entry =
+        if context.settings.role.local().is_some() { cutoff_id.clone() } else { first_id_at(audit_cutoff) };
     for project in store.project_names().await? {
+        while store.delete_old_audit(&project, &oldest_entry).await? {}
         tidy_files(context, &project, &cutoff_id, &oldest_job).await?;
     }
     Ok(())

@@ -21,14 +21,15 @@ INSERT INTO people (project, name) VALUES ('', 'owner'), ('', '*');
 
 CREATE TABLE tokens (
     -- SHA-256 of the secret, in hex. Secrets are random, so a slow hash would add nothing.
-    digest     text COLLATE "C" PRIMARY KEY,
-    project    text NOT NULL REFERENCES projects,
-    name       text NOT NULL,
-    person_id  bigint NOT NULL REFERENCES people,
-    role       bigint NOT NULL,
-    created_at bigint NOT NULL,
-    expires_at bigint,
-    revoked_at bigint
+    digest      text COLLATE "C" PRIMARY KEY,
+    project     text NOT NULL REFERENCES projects,
+    name        text NOT NULL,
+    person_id   bigint NOT NULL REFERENCES people,
+    role        bigint NOT NULL,
+    created_at  bigint NOT NULL,
+    expires_at  bigint,
+    revoked_at  bigint,
+    request_key text
 );
 
 CREATE UNIQUE INDEX tokens_by_name ON tokens (project, name) WHERE revoked_at IS NULL;
@@ -44,3 +45,6 @@ CREATE TABLE audit (
     detail  text NOT NULL,
     PRIMARY KEY (project, id)
 );
+
+-- Submits outnumber all other entries, which are found without passing them.
+CREATE INDEX audit_of_changes ON audit (project, id) WHERE action <> 'job.submit';

@@ -18,14 +18,15 @@ CREATE TABLE people (
 INSERT INTO people (project, name) VALUES ('', 'owner'), ('', '*');
 
 CREATE TABLE tokens (
-    digest     text PRIMARY KEY,
-    project    text NOT NULL REFERENCES projects,
-    name       text NOT NULL,
-    person_id  integer NOT NULL REFERENCES people,
-    role       integer NOT NULL,
-    created_at integer NOT NULL,
-    expires_at integer,
-    revoked_at integer
+    digest      text PRIMARY KEY,
+    project     text NOT NULL REFERENCES projects,
+    name        text NOT NULL,
+    person_id   integer NOT NULL REFERENCES people,
+    role        integer NOT NULL,
+    created_at  integer NOT NULL,
+    expires_at  integer,
+    revoked_at  integer,
+    request_key text
 ) STRICT;
 
 CREATE UNIQUE INDEX tokens_by_name ON tokens (project, name) WHERE revoked_at IS NULL;
@@ -41,3 +42,6 @@ CREATE TABLE audit (
     detail  text NOT NULL,
     PRIMARY KEY (project, id)
 ) STRICT;
+
+-- Submits outnumber all other entries, which are found without passing them.
+CREATE INDEX audit_of_changes ON audit (project, id) WHERE action <> 'job.submit';

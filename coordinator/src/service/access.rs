@@ -1,38 +1,203 @@
 //! `AccessService`.
 
-use phaseline_proto::v1;
-use phaseline_proto::v1::access_service_server::AccessService;
-use tonic::{Request, Status};
+use std::time::Duration;
 
-use super::{Reply, Service};
+use phaseline_proto::v1::access_service_server::AccessService;
+use phaseline_proto::v1::{self, Role};
+use tonic::{Request, Response, Status};
+
+use super::submit::check_key;
+use super::{Call, LONGEST_NAME, Reply, Service, page_size, page_start};
+use crate::SecretKey;
+use crate::access::{Caller, digest};
+use crate::store::{Change, NewToken};
+
+/// Lets people and secret scanners recognise a token.
+const SECRET_PREFIX: &str = "phl_";
+const DAY: u64 = 24 * 3600;
+const DEFAULT_LIFE: Duration = Duration::from_secs(90 * DAY);
+const LONGEST_LIFE: Duration = Duration::from_secs(3650 * DAY);
+/// In force in one project, and in one list.
+const MOST_TOKENS: i64 = 10_000;
+const LONGEST_PROJECT: usize = 40;
+
+/// It names a folder, also on file systems that ignore case.
+fn check_project_name(name: &str) -> Result<(), Status> {
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+    if is_plain && name.len() <= LONGEST_PROJECT && name.starts_with(|c: char| c.is_ascii_lowercase()) {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(format!(
+        "a project's name must be 1 to {LONGEST_PROJECT} of a-z, 0-9, `-` and `_`, starting with a letter"
+    )))
+}
+
+/// These names are all that the audit log says about who acted, so none may pass for another. A bad one is not repeated.
+fn check_identity(of: &str, name: &str) -> Result<(), Status> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c));
+    let problem = if !is_plain || name.len() > LONGEST_NAME || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        format!(
+            "must be 1 to {LONGEST_NAME} ASCII letters, digits, `_`, `-`, `.` or `@`, starting with a letter or digit"
+        )
+    } else if name.eq_ignore_ascii_case("owner") {
+        "cannot be `owner`, which stands for the coordinators' PHASELINE_ADMIN_TOKEN".into()
+    } else if name.starts_with(SECRET_PREFIX) {
+        format!("cannot start with `{SECRET_PREFIX}`, as secrets do; `phaseline whoami` shows the name of a secret")
+    } else {
+        return Ok(());
+    };
+    Err(Status::invalid_argument(format!("a {of}'s name {problem}")))
+}
+
+/// `None` is for ever.
+fn life(asked: Option<prost_types::Duration>) -> Result<Option<Duration>, Status> {
+    let life = asked.map_or(Ok(DEFAULT_LIFE), Duration::try_from).ok().filter(|life| *life <= LONGEST_LIFE);
+    let life = life.ok_or_else(|| Status::invalid_argument("a token expires within 3650 days from now, or never"))?;
+    Ok(Some(life).filter(|life| !life.is_zero()))
+}
+
+impl Service {
+    /// Who is to hold the token `name`. They are added if new.
+    async fn holder(&self, change: &mut Change, project: &str, name: &str, person: &str) -> Result<v1::Person, Status> {
+        if !name.eq_ignore_ascii_case(person) && self.stored(change.person_like(project, name)).await?.is_some() {
+            return Err(Status::invalid_argument(format!(
+                "`{name}` is another person's name, so a token of {person} cannot bear it; choose another name"
+            )));
+        }
+        match self.stored(change.person_like(project, person)).await? {
+            None => self.stored(change.add_person(project, person)).await,
+            Some(known) if known.name == person => Ok(known),
+            Some(known) => Err(Status::invalid_argument(format!(
+                "the project has a person `{}`; spell it so, or choose a name that differs by more than case",
+                known.name
+            ))),
+        }
+    }
+
+    /// The token of this `name`, or all of this `person`; the other is empty. Returns them, with those that had ended.
+    async fn revoke(&self, caller: &Caller, name: &str, person: &str) -> Result<Vec<v1::Token>, Status> {
+        let (store, project, now) = (&self.0.store, &caller.project, self.0.clock.now());
+        let mut change = self.stored(store.change()).await?;
+        self.stored(change.lock_tokens(project, now)).await?;
+        let revoked = self.stored(change.revoke_tokens(project, name, person, now)).await?;
+        let detail = if person.is_empty() { String::new() } else { format!("with all tokens of {person}") };
+        let entries: Vec<_> =
+            revoked.iter().map(|token| self.audit(caller, "token.revoke", token, detail.clone())).collect();
+        self.stored(change.commit_all(&entries)).await?;
+        self.0.let_change_spread().await;
+        self.stored(store.tokens(project, name, person, MOST_TOKENS)).await
+    }
+}
 
 #[tonic::async_trait]
 impl AccessService for Service {
-    async fn get_caller(&self, _request: Request<()>) -> Reply<v1::Caller> {
-        Err(Status::unimplemented("GetCaller"))
+    async fn get_caller(&self, request: Request<()>) -> Reply<v1::Caller> {
+        let caller = Call::new(request)?.caller;
+        Ok(Response::new(v1::Caller {
+            is_owner: caller.is_owner(),
+            person: Some((&caller.person).into()),
+            role: caller.role.into(),
+            project: caller.project,
+            token: caller.token,
+        }))
     }
 
-    async fn create_project(&self, _request: Request<v1::CreateProjectRequest>) -> Reply<v1::Project> {
-        Err(Status::unimplemented("CreateProject"))
+    async fn create_project(&self, request: Request<v1::CreateProjectRequest>) -> Reply<v1::Project> {
+        let (name, now) = (Call::new(request)?.message.name, self.0.clock.now());
+        check_project_name(&name)?;
+        let mut change = self.stored(self.0.store.change()).await?;
+        let created_at = self.stored(change.add_project(&name, now)).await?;
+        let existed = created_at != now;
+        if !existed {
+            let entry = self.audit(&Caller::owner(&name), "project.create", &name, String::new());
+            self.stored(change.commit(&entry)).await?;
+        }
+        Ok(Response::new(v1::Project { name, created_at: Some(created_at.into()), existed }))
     }
 
     async fn list_projects(&self, _request: Request<()>) -> Reply<v1::ListProjectsResponse> {
-        Err(Status::unimplemented("ListProjects"))
+        Ok(Response::new(v1::ListProjectsResponse { projects: self.stored(self.0.store.projects()).await? }))
     }
 
-    async fn create_token(&self, _request: Request<v1::CreateTokenRequest>) -> Reply<v1::Token> {
-        Err(Status::unimplemented("CreateToken"))
+    async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Reply<v1::Token> {
+        let Call { caller, message, .. } = Call::new(request)?;
+        let (project, name, role, key) = (&caller.project, &message.name, message.role(), &message.idempotency_key);
+        let person = if message.person.is_empty() { name } else { &message.person };
+        check_identity("token", name)?;
+        check_identity("person", person)?;
+        check_key(key)?;
+        if role == Role::Unspecified {
+            return Err(Status::invalid_argument("a token needs a role: viewer, runner, editor or admin"));
+        }
+        let created_at = self.0.clock.now();
+        let expires_at = life(message.expires_in)?.map(|life| created_at + life);
+
+        let mut change = self.stored(self.0.store.change()).await?;
+        if self.stored(change.lock_tokens(project, created_at)).await? >= MOST_TOKENS {
+            return Err(Status::resource_exhausted(format!("the project has {MOST_TOKENS} tokens; revoke some")));
+        }
+        let person = self.holder(&mut change, project, name, person).await?;
+        let secret = format!("{SECRET_PREFIX}{}", SecretKey::generate_hex());
+        let token = NewToken {
+            project,
+            name,
+            person_id: person.id,
+            role,
+            digest: digest(&secret),
+            created_at,
+            expires_at,
+            key,
+        };
+        if !self.stored(change.add_token(&token)).await? {
+            return Err(Status::already_exists(format!(
+                "the project has a token `{name}`; revoke it, or choose another name"
+            )));
+        }
+        let detail = format!("{} for {}", role.name(), person.name);
+        self.stored(change.commit(&self.audit(&caller, "token.create", name, detail))).await?;
+        Ok(Response::new(v1::Token {
+            name: name.clone(),
+            person: Some(person),
+            role: role.into(),
+            created_at: Some(created_at.into()),
+            expires_at: expires_at.map(Into::into),
+            revoked_at: None,
+            secret,
+        }))
     }
 
-    async fn list_tokens(&self, _request: Request<()>) -> Reply<v1::ListTokensResponse> {
-        Err(Status::unimplemented("ListTokens"))
+    async fn list_tokens(&self, request: Request<()>) -> Reply<v1::ListTokensResponse> {
+        let project = Call::new(request)?.caller.project;
+        let tokens = self.stored(self.0.store.tokens(&project, "", "", MOST_TOKENS)).await?;
+        Ok(Response::new(v1::ListTokensResponse { tokens }))
     }
 
-    async fn revoke_token(&self, _request: Request<v1::RevokeTokenRequest>) -> Reply<v1::Token> {
-        Err(Status::unimplemented("RevokeToken"))
+    async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Reply<v1::Token> {
+        let Call { caller, message, .. } = Call::new(request)?;
+        check_identity("token", &message.name)?;
+        let latest = self.revoke(&caller, &message.name, "").await?.into_iter().next();
+        let absent = || Status::not_found("the project has no token of that name; `phaseline token list` shows them");
+        latest.map(Response::new).ok_or_else(absent)
     }
 
-    async fn read_audit(&self, _request: Request<v1::ReadAuditRequest>) -> Reply<v1::ReadAuditResponse> {
-        Err(Status::unimplemented("ReadAudit"))
+    async fn revoke_person(&self, request: Request<v1::RevokePersonRequest>) -> Reply<v1::ListTokensResponse> {
+        let Call { caller, message, .. } = Call::new(request)?;
+        check_identity("person", &message.person)?;
+        self.person_id(&caller.project, &message.person).await?;
+        Ok(Response::new(v1::ListTokensResponse { tokens: self.revoke(&caller, "", &message.person).await? }))
+    }
+
+    async fn read_audit(&self, request: Request<v1::ReadAuditRequest>) -> Reply<v1::ReadAuditResponse> {
+        let Call { caller, message, .. } = Call::new(request)?;
+        if [&message.person, &message.action, &message.subject].iter().any(|text| text.contains(char::is_control)) {
+            return Err(Status::invalid_argument("a filter of the audit log must be plain text"));
+        }
+        let (size, before) = (page_size(message.page_size), page_start(&message.page_token)?);
+        let mut found = self.stored(self.0.store.read_audit(&caller.project, &message, &before, size + 1)).await?;
+        let has_more = found.len() > size as usize;
+        found.truncate(size as usize);
+        let next_page_token = found.last().filter(|_| has_more).map(|(id, _)| id.clone()).unwrap_or_default();
+        let entries = found.into_iter().map(|(_, entry)| entry).collect();
+        Ok(Response::new(v1::ReadAuditResponse { entries, next_page_token }))
     }
 }

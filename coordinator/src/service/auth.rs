@@ -1,19 +1,25 @@
-//! The gate in front of every call: checks its token and role before its message is read.
+//! The gate in front of every call: checks its token and role before its message is read, and its token while it lasts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
 use phaseline_proto::{PROJECT_HEADER, trace};
 use subtle::ConstantTimeEq;
-use tonic::Status;
+use tonic::{Code, Status};
 use tracing::Span;
 
 use super::Service;
 use super::roles::{Needs, needs};
 use crate::access::{Caller, DEFAULT_PROJECT, digest};
+
+/// How often the token of a call that is still open is looked at again.
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     service: Service,
@@ -37,15 +43,64 @@ impl<T> Call<T> {
     }
 }
 
-pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
-    match gate.admit(request.uri().path(), request.headers()).await {
-        Ok(admitted) => {
-            if let Some(admitted) = admitted {
-                request.extensions_mut().insert(admitted);
+/// The named token of a call, which may end while the call is open. No other token does.
+#[derive(Clone, Default)]
+pub struct Pass(Option<(Service, String)>);
+
+impl Pass {
+    pub fn of<T>(request: &tonic::Request<T>) -> Self {
+        request.extensions().get().cloned().unwrap_or_default()
+    }
+
+    /// Returns once the token has been revoked or has expired.
+    async fn lapse(&self) -> Status {
+        let Some((service, digest)) = &self.0 else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            match service.token_holder(digest).await {
+                Err(status) if status.code() == Code::Unauthenticated => return status,
+                _ => {}
             }
-            next.run(request).await
         }
-        Err(status) => status.into_http(),
+    }
+
+    /// Fails a stream of replies when the token ends.
+    pub fn limit<T: Send + 'static>(
+        self,
+        replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T, Status>> {
+        let lapse = stream::once(async move { Some(Err(self.lapse().await)) });
+        let replies = replies.map(Some).chain(stream::once(async { None }));
+        stream::select(lapse, replies).scan((), |(), reply| std::future::ready(reply)).boxed()
+    }
+}
+
+/// A call that waits, or holds back its message, gains nothing from having been let in earlier.
+pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    let (caller, span, pass) = match gate.admit(request.uri().path(), request.headers()).await {
+        Ok(Some(admitted)) => admitted,
+        Ok(None) => return next.run(request).await,
+        Err(status) => return status.into_http(),
+    };
+    request.extensions_mut().insert((caller, span));
+    request.extensions_mut().insert(pass.clone());
+    tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        status = pass.lapse() => status.into_http(),
+    }
+}
+
+impl Service {
+    async fn token_holder(&self, digest: &str) -> Result<Caller, Status> {
+        let credential = self.stored(self.0.tokens.get(digest, self.0.store.credential(digest))).await?;
+        let credential = credential.ok_or_else(|| Status::unauthenticated("the token is not known here"))?;
+        if credential.is_revoked || credential.expires_at.is_some_and(|end| end <= self.0.clock.now()) {
+            let (token, fate) =
+                (&credential.caller.token, if credential.is_revoked { "was revoked" } else { "has expired" });
+            return Err(Status::unauthenticated(format!("the token `{token}` {fate}; ask an admin for a new one")));
+        }
+        Ok(credential.caller.clone())
     }
 }
 
@@ -55,10 +110,10 @@ impl Gate {
         Self { owner_digest: digest(&settings.admin_token), worker_digest: digest(&settings.worker_token), service }
     }
 
-    async fn admit(&self, path: &str, headers: &HeaderMap) -> Result<Option<(Caller, Span)>, Status> {
+    async fn admit(&self, path: &str, headers: &HeaderMap) -> Result<Option<(Caller, Span, Pass)>, Status> {
         let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
         let needs = needs(service, method).ok_or_else(|| Status::unimplemented("this release has no such call"))?;
-        let caller = match needs {
+        let (caller, pass) = match needs {
             Needs::Nothing => return Ok(None),
             Needs::WorkerToken if same(&bearer_digest(headers)?, &self.worker_digest) => return Ok(None),
             Needs::WorkerToken => return Err(Status::unauthenticated("the token is not the workers' token")),
@@ -86,29 +141,24 @@ impl Gate {
             rpc.service = service,
             rpc.method = method,
         );
-        Ok(Some((caller, trace::child_of(text(headers, trace::HEADER), span))))
+        Ok(Some((caller, trace::child_of(text(headers, trace::HEADER), span), pass)))
     }
 
-    async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Status> {
-        let (digest, context) = (bearer_digest(headers)?, &self.service.0);
+    async fn caller(&self, headers: &HeaderMap) -> Result<(Caller, Pass), Status> {
+        let digest = bearer_digest(headers)?;
         let named = headers.get(PROJECT_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
         if same(&digest, &self.owner_digest) {
             if let Some(project) = &named {
                 self.service.project(project).await?;
             }
-            return Ok(Caller::owner(named.as_deref().unwrap_or(DEFAULT_PROJECT)));
+            return Ok((Caller::owner(named.as_deref().unwrap_or(DEFAULT_PROJECT)), Pass(None)));
         }
-        let credential = self.service.stored(context.tokens.get(&digest, context.store.credential(&digest))).await?;
-        let credential = credential.ok_or_else(|| Status::unauthenticated("the token is not known here"))?;
-        let Caller { token, project, .. } = &credential.caller;
-        if credential.is_revoked || credential.expires_at.is_some_and(|end| end <= context.clock.now()) {
-            let fate = if credential.is_revoked { "was revoked" } else { "has expired" };
-            return Err(Status::unauthenticated(format!("the token `{token}` {fate}; ask an admin for a new one")));
-        }
+        let caller = self.service.token_holder(&digest).await?;
+        let Caller { token, project, .. } = &caller;
         if named.is_some_and(|named| named != *project) {
             return Err(Status::permission_denied(format!("the token `{token}` is for the project `{project}` alone")));
         }
-        Ok(credential.caller.clone())
+        Ok((caller, Pass(Some((self.service.clone(), digest)))))
     }
 }
 

@@ -8,15 +8,15 @@ use futures::{StreamExt, TryStreamExt};
 use phaseline_proto::v1::job_service_server::JobService;
 use phaseline_proto::v1::{
     CancelJobRequest, Chunk, DownloadFileRequest, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, LogLine,
-    Purpose, ReadLogsRequest, RerunJobRequest, Role, SubmitJobRequest, UploadFileResponse, WaitJobRequest,
-    WatchJobRequest,
+    ReadLogsRequest, RerunJobRequest, Role, SubmitJobRequest, UploadFileResponse, WaitJobRequest, WatchJobRequest,
 };
 use tonic::{Request, Response, Status, Streaming};
 
+use super::auth::Pass;
 use super::permits::{check_job, check_reach};
-use super::report::{outputs, report, summary};
+use super::report::{may_show_rows, outputs, report, summary, withhold_rows};
 use super::submit::{Order, check_key};
-use super::{Call, Reply, Service, job_id, page_size};
+use super::{Call, Reply, Service, job_id, page_size, page_start};
 use crate::access::Caller;
 use crate::committer::Rejection;
 use crate::machine::Event;
@@ -48,32 +48,46 @@ impl Service {
     pub(super) async fn wait(&self, caller: &Caller, id: &str) -> Result<Job, Status> {
         let (mut watch, mut job) = self.follow(caller, id).await?;
         while !has_ended(&job) {
-            job = self.next(&mut watch, &job, WAIT_REFRESH).await?;
+            job = self.next(caller, &mut watch, &job, WAIT_REFRESH).await?;
         }
         self.report_for(caller, &job.record, &job.progress).await
     }
 
-    /// A preview's rows are only for those who could have read them.
-    async fn report_for(
+    /// Rows, and the messages that may quote them, are only for those who could have read them.
+    pub(super) async fn report_for(
         &self,
         caller: &Caller,
         record: &Record,
         progress: &HashMap<usize, u64>,
     ) -> Result<Job, Status> {
         let mut report = report(record, progress);
-        if report.purpose() == Purpose::Preview
+        if !caller.is_admin()
+            && report.steps().any(may_show_rows)
             && let Err(denied) = check_reach(&*self.project(&caller.project).await?, &record.submission, &caller.person)
         {
-            report.phases.iter_mut().flat_map(|phase| &mut phase.steps).for_each(|step| step.samples.clear());
-            report.warnings.push(format!("the rows are not shown: {}", denied.message()));
+            withhold_rows(&mut report, &record.job, denied.message());
         }
         Ok(report)
     }
 
-    async fn next(&self, watch: &mut Watch, last: &Loaded, patience: Duration) -> Result<Loaded, Status> {
+    /// Fails if the job's flow is no longer shared with the caller.
+    async fn next(
+        &self,
+        caller: &Caller,
+        watch: &mut Watch,
+        last: &Loaded,
+        patience: Duration,
+    ) -> Result<Loaded, Status> {
         let next = self.0.closing.run_until_cancelled(self.stored(watch.next(last, patience))).await;
-        let next = next.ok_or_else(|| Status::unavailable("the coordinator is stopping"))?;
-        Ok(next?.ok_or(Rejection::NoSuchJob)?)
+        let next =
+            next.ok_or_else(|| Status::unavailable("the coordinator is stopping"))??.ok_or(Rejection::NoSuchJob)?;
+        self.check_job_access(caller, &next.record, Role::Viewer).await.map(|()| next)
+    }
+
+    /// The job, if the caller may see its rows.
+    async fn load_with_rows(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
+        let record = self.load(caller, id, Role::Viewer).await?.record;
+        check_reach(&*self.project(&record.project).await?, &record.submission, &caller.person).map(|()| record)
     }
 
     async fn order(&self, caller: &Caller, job: &Record, action: &'static str, event: Event) -> Reply<Job> {
@@ -99,6 +113,7 @@ impl JobService for Service {
         let call = Call::new(request)?;
         let job = self.load(&call.caller, &call.message.id, Role::Viewer).await?;
         let mut report = self.report_for(&call.caller, &job.record, &job.progress).await?;
+        report.warnings.extend(self.why_waiting(&job.record).await?);
         if !has_ended(&job) && !self.0.settings.role.is_alone() && !self.0.timers.has_workers(&report.pool) {
             report.warnings.push(format!("no worker of the pool `{}` is running, so the job waits", report.pool));
         }
@@ -113,7 +128,7 @@ impl JobService for Service {
     type WatchJobStream = Stream<Job>;
 
     async fn watch_job(&self, request: Request<WatchJobRequest>) -> Result<Response<Stream<Job>>, Status> {
-        let call = Call::new(request)?;
+        let (pass, call) = (Pass::of(&request), Call::new(request)?);
         let (watch, job) = self.follow(&call.caller, &call.message.id).await?;
         let is_news = job.record.revision as u64 > call.message.after_revision || has_ended(&job);
         let first = if is_news { Some(self.report_for(&call.caller, &job.record, &job.progress).await) } else { None };
@@ -128,7 +143,7 @@ impl JobService for Service {
                     tokio::time::sleep(pause).await;
                 }
                 loop {
-                    let job = service.next(&mut watch, &last, WATCH_REFRESH).await?;
+                    let job = service.next(&caller, &mut watch, &last, WATCH_REFRESH).await?;
                     let rows_grew =
                         job.progress.iter().any(|(step, rows)| *rows != last.progress.get(step).copied().unwrap_or(0));
                     if job.record.revision != last.record.revision || rows_grew {
@@ -138,18 +153,13 @@ impl JobService for Service {
                 }
             },
         );
-        Ok(Response::new(stream::iter(first).chain(changes).boxed()))
+        Ok(Response::new(pass.limit(stream::iter(first).chain(changes))))
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Result<Response<ListJobsResponse>, Status> {
         let call = Call::new(request)?;
         let size = page_size(call.message.page_size);
-        let before = match call.message.page_token.as_str() {
-            "" => uuid::Uuid::max().to_string(),
-            token => {
-                job_id(token).map_err(|_| Status::invalid_argument("the page token is not one that ListJobs gave"))?
-            }
-        };
+        let before = page_start(&call.message.page_token)?;
         let filter = JobFilter { before, flow_id: Some(call.message.flow_id).filter(|id| *id != 0) };
         let mut found = self.stored(self.0.store.list_jobs(&call.caller, &filter, size + 1)).await?;
         let has_more = found.len() > size as usize;
@@ -175,6 +185,8 @@ impl JobService for Service {
         check_key(&key)?;
         let (job, project) =
             (self.load(&call.caller, &id, Role::Runner).await?.record, self.project(&call.caller.project).await?);
+        // Having started a flow's job is no right to run that flow again.
+        self.check_flow_of(&call.caller, &job, Role::Runner).await?;
         check_reach(&project, &job.submission, &call.caller.person)?;
         check_job(&project, &job.submission)?;
         self.order(&call.caller, &job, "job.rerun", Event::Rerun { from, force, key }).await
@@ -183,8 +195,8 @@ impl JobService for Service {
     type ReadLogsStream = Stream<LogLine>;
 
     async fn read_logs(&self, request: Request<ReadLogsRequest>) -> Result<Response<Stream<LogLine>>, Status> {
-        let call = Call::new(request)?;
-        let job = self.load(&call.caller, &call.message.id, Role::Viewer).await?.record;
+        let (pass, call) = (Pass::of(&request), Call::new(request)?);
+        let job = self.load_with_rows(&call.caller, &call.message.id).await?;
         let pages = stream::try_unfold((self.clone(), job, None::<LogRow>), move |(service, job, after)| async move {
             let rows = service.stored(service.0.store.logs(&job.project, &job.id, after.as_ref())).await?;
             let Some(last) = rows.last().cloned() else { return Ok::<_, Status>(None) };
@@ -194,7 +206,7 @@ impl JobService for Service {
                 lines.into_iter().map(|StoredLine(at, step, text)| Ok(LogLine { at: Some(at.into()), step, text }));
             Ok(Some((stream::iter(lines), (service, job, Some(last)))))
         });
-        Ok(Response::new(pages.try_flatten().boxed()))
+        Ok(Response::new(pass.limit(pages.try_flatten())))
     }
 
     async fn upload_file(&self, request: Request<Streaming<Chunk>>) -> Result<Response<UploadFileResponse>, Status> {
@@ -205,11 +217,10 @@ impl JobService for Service {
     type DownloadFileStream = Stream<Chunk>;
 
     async fn download_file(&self, request: Request<DownloadFileRequest>) -> Result<Response<Stream<Chunk>>, Status> {
-        let call = Call::new(request)?;
-        let record = self.load(&call.caller, &call.message.id, Role::Viewer).await?.record;
-        check_reach(&*self.project(&record.project).await?, &record.submission, &call.caller.person)?;
+        let (pass, call) = (Pass::of(&request), Call::new(request)?);
+        let record = self.load_with_rows(&call.caller, &call.message.id).await?;
         let stored = outputs(&record.job).remove(call.message.path.as_str());
         let stored = stored.ok_or_else(|| Status::not_found("the job has written no such file; see its `outputs`"))?;
-        Ok(Response::new(self.download(stored).await?))
+        Ok(Response::new(pass.limit(self.download(stored).await?)))
     }
 }

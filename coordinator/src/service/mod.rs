@@ -32,6 +32,7 @@ use tonic::Status;
 use tonic::service::Routes;
 
 use self::auth::{Call, Gate};
+pub use self::room::Backlogs;
 pub use self::submit::diagnostic;
 use crate::Context;
 use crate::access::Caller;
@@ -80,7 +81,7 @@ pub fn routes(context: &Arc<Context>) -> Routes {
             .add_service(health(context.clone()));
     }
     let gate = axum::middleware::from_fn_with_state(Arc::new(Gate::new(service)), auth::guard);
-    Routes::from(routes.routes().into_axum_router().layer(gate)).prepare()
+    Routes::from(routes.routes().into_axum_router().layer(axum::middleware::map_response(room::name_oversize)).layer(gate)).prepare()
 }
 
 /// Serving while the state database answers.
@@ -159,12 +160,18 @@ fn page_size(asked: u32) -> u32 {
     if asked == 0 { DEFAULT_PAGE } else { asked.min(LARGEST_PAGE) }
 }
 
+/// The id before which a page starts, in a list that has the newest first.
+fn page_start(token: &str) -> Result<String, Status> {
+    let id = if token.is_empty() { Ok(uuid::Uuid::max()) } else { uuid::Uuid::try_parse(token) };
+    id.map(String::from).map_err(|_| Status::invalid_argument("the page token is not one that this call gave"))
+}
+
 /// A bad name is not repeated: with two arguments swapped, it is a secret.
 fn check_name(of: &str, name: &str) -> Result<(), Status> {
     if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.@ ".contains(c)) {
         return Ok(());
     }
-    let rule = format!("a {of}'s name must be 1 to {LONGEST_NAME} letters, digits, `_`, `-`, `.` or `@`");
+    let rule = format!("a {of}'s name must be 1 to {LONGEST_NAME} letters, digits, spaces, `_`, `-`, `.` or `@`");
     Err(Status::invalid_argument(rule))
 }
 

@@ -77,13 +77,12 @@ pub fn check_job(project: &Project, submission: &Submission) -> Result<(), Statu
     Ok(())
 }
 
-/// Whether `person` could have reached all that the job did. That allows a rerun, and a look at its rows and files.
+/// Whether `person` could have reached all that the job did. That allows a rerun, and a look at its rows, log and files.
 pub fn check_reach(project: &Project, submission: &Submission, person: &Person) -> Result<(), Status> {
-    if rows_name_connections(&submission.plan) && !person.as_admin && person.id != submission.origin.by.id {
-        return Err(Status::permission_denied(format!(
-            "the job's rows name their connections, so this is left to {} or an admin",
-            submission.origin.by.name
-        )));
+    if rows_name_connections(&submission.plan) && !person.as_admin && *person != submission.origin.by {
+        return Err(Status::permission_denied(
+            "the job's rows name their connections, so this is left to admins and to whoever started it, in the same role",
+        ));
     }
     connections(&submission.plan).into_iter().try_for_each(|connection| check_grant(project, connection, person))
 }
@@ -91,16 +90,21 @@ pub fn check_reach(project: &Project, submission: &Submission, person: &Person) 
 impl Service {
     /// A job of another project, or of a flow that is not shared with the caller, is as good as absent.
     pub(super) async fn check_job_access(&self, caller: &Caller, record: &Record, needed: Role) -> Result<(), Status> {
-        let origin = &record.submission.origin;
-        let access = match &origin.flow {
-            _ if record.project != caller.project => Role::Unspecified,
-            Some(flow) if origin.by.id != caller.person.id => {
-                self.stored(self.0.store.flow_access(caller, flow.id)).await?
-            }
-            _ => caller.role,
-        };
+        if record.project != caller.project {
+            Err(Rejection::NoSuchJob.into())
+        } else if record.submission.origin.by.id == caller.person.id {
+            Ok(())
+        } else {
+            self.check_flow_of(caller, record, needed).await
+        }
+    }
+
+    /// Whether the job's flow, if it has one, is shared with the caller as `needed`.
+    pub(super) async fn check_flow_of(&self, caller: &Caller, record: &Record, needed: Role) -> Result<(), Status> {
+        let Some(flow) = &record.submission.origin.flow else { return Ok(()) };
+        let access = self.stored(self.0.store.flow_access(caller, flow.id)).await?;
         match access {
-            Role::Unspecified => Err(Rejection::NoSuchJob.into()),
+            Role::Unspecified if record.submission.origin.by.id != caller.person.id => Err(Rejection::NoSuchJob.into()),
             access if access < needed => Err(Status::permission_denied(format!(
                 "the job's flow is shared with you as {}, and this needs {}",
                 access.name(),

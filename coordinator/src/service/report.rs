@@ -52,10 +52,36 @@ pub fn report(record: &Record, progress: &HashMap<usize, u64>) -> v1::Job {
             steps: steps.map(|step| step_report(job, step, progress)).collect(),
         });
     }
-    report.warnings =
-        job.plan.warnings.iter().cloned().chain((0..start).flat_map(|step| warnings(job, step))).collect();
+    report.warnings = all_warnings(job, true);
     report.outputs = outputs(job).into_keys().map(Into::into).collect();
     report
+}
+
+const WITHHELD: &str = "the message is withheld, as it may quote rows";
+
+fn may_quote_rows(error: &v1::Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Upstream)
+}
+
+pub fn may_show_rows(step: &v1::Step) -> bool {
+    !step.samples.is_empty() || step.row_errors > 0 || step.error.as_ref().is_some_and(may_quote_rows)
+}
+
+/// Leaves states, counts, times, and the kind, code and line of each error.
+pub fn withhold_rows(report: &mut v1::Job, job: &Job, why: &str) {
+    for step in report.phases.iter_mut().flat_map(|phase| &mut phase.steps) {
+        step.samples.clear();
+        if let Some(error) = step.error.as_mut().filter(|error| may_quote_rows(error)) {
+            (error.message, error.hint, error.source) = (WITHHELD.into(), String::new(), None);
+        }
+    }
+    report.warnings = all_warnings(job, false);
+    report.warnings.push(format!("rows and messages are not shown: {why}"));
+}
+
+fn all_warnings(job: &Job, with_rows: bool) -> Vec<String> {
+    let of_steps = (0..job.steps.len()).flat_map(|step| warnings(job, step, with_rows));
+    job.plan.warnings.iter().cloned().chain(of_steps).collect()
 }
 
 /// Where each output lies in the dataset store, by its path in the job file. Of two, the later write counts.
@@ -112,24 +138,26 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
     }
 }
 
-fn warnings(job: &Job, step: usize) -> impl Iterator<Item = String> {
+fn warnings(job: &Job, step: usize, with_rows: bool) -> impl Iterator<Item = String> {
+    let shown = |message: &str| if with_rows { message } else { WITHHELD }.to_owned();
     let (name, status) = (&job.plan.steps[step].name, &job.steps[step]);
     let no_receipt = status.no_receipt.as_ref().map(|reason| format!("{name} ran without a receipt: {reason}"));
     let unblocking = status.error.as_ref().filter(|_| !job.is_failed_by(status));
     let outcome = match (status.state, unblocking) {
-        (State::Failed, Some(error)) => Some(format!("{name} failed, and the job went on: {}", error.message)),
+        (State::Failed, Some(error)) => Some(format!("{name} failed, and the job went on: {}", shown(&error.message))),
         (State::Skipped, Some(error)) if error.kind() != ErrorKind::Upstream => {
-            Some(format!("{name} failed, and a forced rerun passed over it: {}", error.message))
+            Some(format!("{name} failed, and a forced rerun passed over it: {}", shown(&error.message)))
         }
         (State::Cancelled | State::Skipped, _) if status.partly_committed => {
             Some(format!("{name} was cancelled after some of its statements were committed"))
         }
         _ => None,
     };
-    let row_errors = status.success.as_ref().and_then(|success| match (success.row_errors, &success.first_row_error) {
-        (0, _) => None,
-        (1, why) => Some(format!("1 row failed in {name}: {why}")),
-        (count, why) => Some(format!("{count} rows failed in {name}; the first: {why}")),
-    });
+    let row_errors =
+        status.success.as_ref().and_then(|success| match (success.row_errors, shown(&success.first_row_error)) {
+            (0, _) => None,
+            (1, why) => Some(format!("1 row failed in {name}: {why}")),
+            (count, why) => Some(format!("{count} rows failed in {name}; the first: {why}")),
+        });
     no_receipt.into_iter().chain(outcome).chain(row_errors)
 }

@@ -39,7 +39,7 @@ pub fn needs(service: &str, method: &str) -> Option<Needs> {
         ("ConnectionService", "AddConnection" | "UpdateConnection" | "RemoveConnection" | "GrantConnection") => Admin,
 
         ("AccessService", "GetCaller") => Viewer,
-        ("AccessService", "CreateToken" | "ListTokens" | "RevokeToken" | "ReadAudit") => Admin,
+        ("AccessService", "CreateToken" | "ListTokens" | "RevokeToken" | "RevokePerson" | "ReadAudit") => Admin,
 
         ("SettingsService", "GetSettings" | "ListEnv") => Viewer,
         ("SettingsService", "UpdateSettings" | "SetEnv" | "RemoveEnv") => Admin,

@@ -43,12 +43,16 @@ impl Store {
 
     /// Those that `caller` may see, newest first.
     pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, limit: u32) -> Result<Vec<Summary>> {
-        let of_flow = if filter.flow_id.is_some() { "flow_id = $4" } else { "$4 = 0" };
+        // Only one index gives each order, so the plan is right even if it was made while the table was small.
+        let (range, first) = match filter.flow_id {
+            Some(_) => ("flow_id >= $4 AND (flow_id, id) < ($4, $2) AND project = $1", "flow_id"),
+            None => ("project >= $1 AND (project, id) < ($1, $2) AND person_id > 0 AND $4 = 0", "project"),
+        };
         let sql = format!(
-            "SELECT id, name, pool, revision, status, origin FROM jobs WHERE project = $1 AND id < $2 AND {of_flow}
+            "SELECT id, name, pool, revision, status, origin FROM jobs WHERE {range}
              AND ($5 = 1 OR flow_id IS NULL OR person_id = $6
                   OR flow_id IN (SELECT flow_id FROM flow_shares WHERE person_id IN ($6, {EVERYONE})))
-             ORDER BY id DESC LIMIT $3"
+             ORDER BY {first} DESC, id DESC LIMIT $3"
         );
         let list = query(sql).bind(&caller.project).bind(&filter.before).bind(i64::from(limit));
         let list = list.bind(filter.flow_id.unwrap_or(0)).bind(i64::from(caller.is_admin())).bind(caller.person.id);

@@ -8,6 +8,7 @@ mod dialect;
 pub mod flows;
 mod jobs;
 mod logs;
+mod places;
 mod project;
 mod retention;
 mod rotation;
@@ -15,25 +16,28 @@ pub mod schedules;
 mod settings;
 mod timers;
 mod tokens;
+mod turns;
 mod workers;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use admission::{Dispatched, Room};
+pub use admission::{Dispatched, Head, Room, SETTLING, Surveyed, lane};
 pub use audit::{AuditEntry, Change};
 pub use batch::{Writer, Writes};
 use dialect::{CHANNEL, Dialect};
 pub use jobs::{JobFilter, Loaded};
 pub use logs::{LogRow, StoredLine};
+pub use places::UnderWay;
 pub use project::ProjectSettings;
+pub use rotation::{HOLDERS, StoredKey};
 use serde::Serialize;
 use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions};
 use sqlx::postgres::PgListener;
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
-pub use tokens::Credential;
+pub use tokens::{Credential, NewToken};
 use tokio::sync::watch;
 pub use workers::{Beat, Pool};
 
@@ -182,6 +186,8 @@ pub fn silence() -> sqlx::Error {
 /// The database is down, busy or unreachable, as opposed to having refused what it was sent.
 pub fn is_outage(error: &sqlx::Error) -> bool {
     match error {
+        // A secret came with a key that has just been retired. Sent again, it gets the new one.
+        sqlx::Error::Database(error) if error.constraint().is_some_and(|name| name.ends_with("_key_id_fkey")) => true,
         sqlx::Error::Database(error) => error.code().is_some_and(|code| {
             const SQLITE_BUSY: &str = "5";
             code == SQLITE_BUSY || (code.len() == 5 && ["08", "25", "40", "53", "57", "58"].contains(&&code[..2]))

@@ -31,6 +31,19 @@ impl Store {
         sqlx::query(sql).bind(cutoff.0).execute(&self.pool()).await.map(drop)
     }
 
+    /// Deletes some of a project's audit entries from before an id. False once there are none.
+    pub async fn delete_old_audit(&self, project: &str, cutoff_id: &str) -> Result<bool> {
+        let old = self.dialect.unlocked("FROM audit WHERE project = $1 AND id < $2 ORDER BY id LIMIT 5000");
+        let delete = query(format!("DELETE FROM audit WHERE {old}")).bind(project).bind(cutoff_id);
+        Ok(delete.execute(&self.pool()).await?.rows_affected() > 0)
+    }
+
+    /// Those that were revoked, or else expired, before `cutoff`.
+    pub async fn delete_old_tokens(&self, cutoff: Time) -> Result<()> {
+        let delete = sqlx::query("DELETE FROM tokens WHERE coalesce(revoked_at, expires_at) < $1");
+        delete.bind(cutoff.0).execute(&self.pool()).await.map(drop)
+    }
+
     pub async fn oldest_job(&self) -> Result<Option<String>> {
         sqlx::query("SELECT min(id) FROM jobs").fetch_one(&self.pool()).await?.try_get(0)
     }

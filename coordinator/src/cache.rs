@@ -16,8 +16,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn has(&self, id: &str) -> bool {
-        self.young.contains_key(id) || self.old.contains_key(id)
+    pub fn get(&self, id: &str) -> Option<&Arc<Record>> {
+        self.young.get(id).or_else(|| self.old.get(id))
     }
 
     pub fn take(&mut self, id: &str) -> Option<Arc<Record>> {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -42,16 +42,22 @@ impl Timers {
 
     /// How many of a pool's tasks may be in the broker: enough to keep its slots fed, few enough for priority to count.
     pub fn window(&self, pool: &str) -> i64 {
-        2 * self.pool(pool).map_or(1, |pool| pool.slots)
+        2 * self.pools().get(pool).map_or(1, |pool| pool.slots)
     }
 
-    /// At the last sweep, a task with a higher priority was waiting.
-    pub fn is_outranked(&self, pool: &str, priority: i32) -> bool {
-        self.pool(pool).and_then(|pool| pool.top_priority) > Some(priority.into())
+    /// At the last sweep, another project's task was waiting, or one of this project with a higher priority.
+    pub fn is_outranked(&self, pool: &str, project: &str, priority: i32) -> bool {
+        let outranks = |(other, top): &(String, i64)| other != project || *top > priority.into();
+        self.pools().get(pool).is_some_and(|pool| pool.waiting.iter().any(outranks))
     }
 
-    fn pool(&self, pool: &str) -> Option<store::Pool> {
-        self.pools.read().expect("no holder panics").get(pool).copied()
+    /// Those that have workers.
+    pub fn pool_names(&self) -> Vec<String> {
+        self.pools().keys().cloned().collect()
+    }
+
+    fn pools(&self) -> RwLockReadGuard<'_, HashMap<String, store::Pool>> {
+        self.pools.read().expect("no holder panics")
     }
 
     /// A commit wrote `task_rows` rows, with a timer among them.
@@ -63,7 +69,7 @@ impl Timers {
     }
 
     pub fn has_workers(&self, pool: &str) -> bool {
-        self.pool(pool).is_some()
+        self.pools().contains_key(pool)
     }
 
     pub fn worker_seen(&self, pool: &str) {
@@ -127,7 +133,8 @@ async fn sweep(
     let now = store.now().await?;
     context.clock.set(now);
     let pools = store.pools(scope, now - WORKER_SILENCE).await?;
-    let mut commands = vec![Command::Admit(pools.keys().cloned().collect())];
+    let lines = if scope.is_empty() { store.lines().await? } else { Vec::new() };
+    let mut commands = vec![Command::Admit { pools: pools.keys().cloned().collect(), lines }];
     *context.timers.pools.write().expect("no holder panics") = pools;
     store.ready_due_tasks(scope, now, now - WORKER_SILENCE).await?;
 

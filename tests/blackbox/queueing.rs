@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{MAKE_GATE, OPEN_GATE, TINY_JOB, gated_job};
-use crate::harness::{Cluster, Database, until};
+use crate::harness::{Cluster, Database, Process, until};
 
 /// One worker, whose only slot is held until the gate opens.
 fn full_cluster() -> (Cluster, Database) {
@@ -96,4 +96,30 @@ fn a_busy_worker_leaves_tasks_to_an_idle_one() {
     }
     db.sql(OPEN_GATE);
     assert_eq!(cluster.wait(&held).state(), "succeeded");
+}
+
+#[test]
+fn a_slow_claim_leaves_no_copy_of_its_message() {
+    let (mut cluster, db) = (Cluster::start(1, 0), Database::postgres(MAKE_GATE));
+    cluster.connect("db", &db.url);
+    cluster.submit(&gated_job());
+    until("the message", || cluster.waiting_messages() == 1);
+    std::thread::scope(|scope| {
+        // The claim waits for the job's lock, which is let go half a second after it has begun to.
+        let claim_waits = "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
+        let hold = format!(
+            "DO $$ BEGIN PERFORM FROM jobs FOR UPDATE; \
+             FOR i IN 1..3000 LOOP EXIT WHEN EXISTS ({claim_waits}); PERFORM pg_sleep(0.02); END LOOP; \
+             PERFORM pg_sleep(0.5); END $$"
+        );
+        let state = &cluster.state;
+        scope.spawn(move || state.sql(&hold));
+        until("the lock", || state.sleepers() == 1);
+        let mut worker = cluster.command(&cluster.folder, &["worker"]);
+        worker.env("PHASELINE_SLOTS", "1");
+        cluster.workers.push(Process::start(worker));
+    });
+    until("the slot to be taken", || db.sleepers() == 1);
+    std::thread::sleep(Duration::from_millis(500));
+    assert_eq!(cluster.waiting_messages(), 0);
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use phaseline_proto::outage::Outage;
 use phaseline_queue::{Error, Subscription};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::{Worker, task};
 
 /// A worker that stays full this long hands back the messages that it holds, so that others can take them.
 const LONGEST_HOLD: Duration = Duration::from_millis(100);
+/// The hold starts once the last claim is answered, or this late. Before that, its own message would go back too.
+const SLOWEST_CLAIM: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn run(worker: &Arc<Worker>) {
@@ -41,13 +43,19 @@ async fn until_full(
     loop {
         worker.roster.set_listening(true);
         let delivery = subscription.next().await?;
-        worker.tasks.spawn(task::run(worker.clone(), delivery, slot));
+        let (claiming, claimed) = oneshot::channel();
+        worker.tasks.spawn(task::run(worker.clone(), delivery, claiming, slot));
         if slots.available_permits() == 0 {
             worker.roster.set_listening(false);
         }
-        match tokio::time::timeout(LONGEST_HOLD, free_slot(slots)).await {
-            Ok(next) => slot = next,
-            Err(_) => return Ok(()),
+        let held_too_long = async {
+            let _ = tokio::time::timeout(SLOWEST_CLAIM, claimed).await;
+            tokio::time::sleep(LONGEST_HOLD).await;
+        };
+        tokio::select! {
+            biased;
+            next = free_slot(slots) => slot = next,
+            () = held_too_long => return Ok(()),
         }
     }
 }

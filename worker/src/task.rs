@@ -16,7 +16,7 @@ use phaseline_proto::v1::{self, Assignment, CatchUp, Claim, Report};
 use phaseline_queue::{Delivery, Message};
 use phaseline_spec::plan::PLAN_VERSION;
 use phaseline_values::{Effect, Failure};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -39,7 +39,8 @@ pub struct Claimed<'a> {
     pub asked_at: Instant,
 }
 
-pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphorePermit) {
+/// `claiming` is dropped once the message is acknowledged.
+pub async fn run(worker: Arc<Worker>, delivery: Delivery, claiming: oneshot::Sender<()>, _slot: OwnedSemaphorePermit) {
     let (Message { project, job, step, serial, traceparent }, pool) = (delivery.message.clone(), &worker.settings.pool);
     let span = tracing::info_span!(
         "process",
@@ -58,6 +59,7 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, _slot: OwnedSemaphoreP
         };
         // From here the lease guards the task. RabbitMQ would close a channel whose delivery stays open for long.
         delivery.ack();
+        drop(claiming);
         while let Some(assignment) = answer.assignment {
             attempt.claimed.store(true, Ordering::Release);
             if assignment.must_stop {

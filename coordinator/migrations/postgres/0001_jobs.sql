@@ -22,6 +22,8 @@ CREATE TABLE jobs (
 ) WITH (fillfactor = 80);
 
 CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key, project) WHERE idempotency_key IS NOT NULL;
+-- The condition always holds. It keeps the index to lists, which state it, and away from look-ups by id.
+CREATE INDEX jobs_by_project ON jobs (project, id) WHERE person_id > 0;
 CREATE INDEX jobs_by_flow ON jobs (flow_id, id) WHERE flow_id IS NOT NULL;
 
 -- What is fixed at submit.
@@ -48,7 +50,12 @@ CREATE TABLE tasks (
     serial      bigint NOT NULL,
     pool        text COLLATE "C" NOT NULL,
     priority    bigint NOT NULL,
-    stage       text COLLATE "C" NOT NULL CHECK (stage IN ('delayed', 'ready', 'dispatched', 'claimed')),
+    -- Empty if the step names none.
+    connection  text NOT NULL,
+    -- `project/connection` if that has a cap, else `project/`; empty for settling. Admission reads each lane's head.
+    lane        text COLLATE "C" NOT NULL,
+    -- A held task waits for its job's turn.
+    stage       text COLLATE "C" NOT NULL CHECK (stage IN ('held', 'delayed', 'ready', 'dispatched', 'claimed')),
     -- When a delayed task is ready, a dispatched one may be sent again, or a claimed one's lease ends.
     due_at      bigint NOT NULL,
     deadline    bigint,
@@ -60,8 +67,22 @@ CREATE TABLE tasks (
     PRIMARY KEY (job_id, step, project)
 ) WITH (vacuum_truncate = false);
 
-CREATE INDEX tasks_in_order ON tasks (stage, pool, priority DESC, job_id, step);
+CREATE INDEX tasks_in_order ON tasks (stage, pool, lane, priority DESC, job_id, step);
+CREATE INDEX tasks_that_settle ON tasks (project) WHERE lane = '';
 CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL;
+
+-- The jobs with a `max_concurrent` that have not ended. `line` is `project/name`, and `run` counts reruns.
+CREATE TABLE turns (
+    job_id   text COLLATE "C" PRIMARY KEY,
+    line     text COLLATE "C" NOT NULL,
+    priority bigint NOT NULL,
+    cap      bigint NOT NULL,
+    run      bigint NOT NULL,
+    -- A job that is due has its turn, and tasks that are still held.
+    state    text COLLATE "C" NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'due', 'taken'))
+);
+
+CREATE INDEX turns_in_order ON turns (state, line, priority DESC, job_id);
 
 -- A row holds the lines that arrived together. `source` makes a repeated delivery collide.
 CREATE TABLE logs (

@@ -21,6 +21,8 @@ CREATE TABLE jobs (
 ) STRICT;
 
 CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key, project) WHERE idempotency_key IS NOT NULL;
+-- The condition always holds. It keeps the index to lists, which state it, and away from look-ups by id.
+CREATE INDEX jobs_by_project ON jobs (project, id) WHERE person_id > 0;
 CREATE INDEX jobs_by_flow ON jobs (flow_id, id) WHERE flow_id IS NOT NULL;
 
 CREATE TABLE submissions (
@@ -45,7 +47,9 @@ CREATE TABLE tasks (
     serial      integer NOT NULL,
     pool        text NOT NULL,
     priority    integer NOT NULL,
-    stage       text NOT NULL CHECK (stage IN ('delayed', 'ready', 'dispatched', 'claimed')),
+    connection  text NOT NULL,
+    lane        text NOT NULL,
+    stage       text NOT NULL CHECK (stage IN ('held', 'delayed', 'ready', 'dispatched', 'claimed')),
     due_at      integer NOT NULL,
     deadline    integer,
     token       text NOT NULL CHECK ((stage = 'claimed') = (token <> '')),
@@ -56,8 +60,20 @@ CREATE TABLE tasks (
     PRIMARY KEY (job_id, step, project)
 ) STRICT;
 
-CREATE INDEX tasks_in_order ON tasks (stage, pool, priority DESC, job_id, step);
+CREATE INDEX tasks_in_order ON tasks (stage, pool, lane, priority DESC, job_id, step);
+CREATE INDEX tasks_that_settle ON tasks (project) WHERE lane = '';
 CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL;
+
+CREATE TABLE turns (
+    job_id   text PRIMARY KEY,
+    line     text NOT NULL,
+    priority integer NOT NULL,
+    cap      integer NOT NULL,
+    run      integer NOT NULL,
+    state    text NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'due', 'taken'))
+) STRICT;
+
+CREATE INDEX turns_in_order ON turns (state, line, priority DESC, job_id);
 
 CREATE TABLE logs (
     job_id  text NOT NULL,

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use phaseline_queue::Message;
 
+use super::wants::Wants;
 use super::{Command, Rejection};
 use crate::Context;
 use crate::cache::Cache;
-use crate::machine::{Effects, Event, Moment};
+use crate::caps::{self, Caps, Places};
+use crate::machine::{Effects, Event, Job, Moment, Refused};
 use crate::record::Record;
-use crate::store::{self, Dispatched, LogRow, Room, StoredLine, Writer, Writes};
+use crate::store::{self, Dispatched, LogRow, Room, StoredLine, Surveyed, Writer, Writes, lane};
 
 pub struct Entry {
     pub record: Arc<Record>,
@@ -26,8 +28,15 @@ pub struct Batch<'a> {
     pub assumed: BTreeMap<String, i64>,
     undecodable: HashMap<String, Rejection>,
     ids_by_key: HashMap<(String, String), String>,
-    /// Those that may have tasks to admit after this batch.
-    pub pools: BTreeSet<String>,
+    /// By project.
+    caps: &'a HashMap<&'a str, Caps>,
+    /// True of the projects that this batch has locked.
+    places: Places,
+    /// The job and step of each claim that found no place.
+    pub turned_away: Vec<(String, usize)>,
+    pub wants: Wants,
+    /// Pools where this batch's tasks must not pass straight to the broker.
+    unclear: BTreeSet<String>,
     /// The ready tasks of new jobs.
     first_tasks: Vec<Dispatched>,
     /// Tells other coordinators that this one is there.
@@ -36,7 +45,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(context: &'a Context) -> Self {
+    pub fn new(context: &'a Context, caps: &'a HashMap<&'a str, Caps>) -> Self {
         Self {
             context,
             moment: Moment { now: context.clock.now(), settle_timeout: context.settings.settle_timeout },
@@ -44,19 +53,23 @@ impl<'a> Batch<'a> {
             assumed: BTreeMap::new(),
             undecodable: HashMap::new(),
             ids_by_key: HashMap::new(),
-            pools: BTreeSet::new(),
+            caps,
+            places: Places::default(),
+            turned_away: Vec::new(),
+            wants: Wants::default(),
+            unclear: BTreeSet::new(),
             first_tasks: Vec::new(),
             greets: false,
             writes: Writes::default(),
         }
     }
 
-    /// Takes the commands' jobs from the cache, if it has them all and no idempotency key must be looked up.
+    /// Takes the commands' jobs from the cache, if it has them all and no idempotency key or cap must be looked up.
     pub fn assume(&mut self, cache: &mut Cache, commands: &[Command]) -> bool {
         let needs_reading = |command: &Command| match command {
             Command::Submit { key, .. } => key.is_some(),
-            Command::Apply { id, .. } => !cache.has(id),
-            Command::Admit(_) => false,
+            Command::Apply { id, .. } => cache.get(id).is_none_or(|record| self.needs_place(command, record)),
+            Command::Admit { .. } => false,
         };
         if commands.iter().any(needs_reading) {
             return false;
@@ -79,7 +92,7 @@ impl<'a> Batch<'a> {
             match command {
                 Command::Submit { key, .. } => keys.extend(key.as_deref()),
                 Command::Apply { id, .. } => ids.push(id.as_str()),
-                Command::Admit(_) => {}
+                Command::Admit { .. } => {}
             }
         }
         if !keys.is_empty() {
@@ -105,6 +118,50 @@ impl<'a> Batch<'a> {
                     Err(error) => drop(self.undecodable.insert(id, Rejection::from(&error))),
                 }
             }
+        }
+        self.count_places(writer, commands).await
+    }
+
+    fn needs_place(&self, command: &Command, record: &Record) -> bool {
+        matches!(command, Command::Apply { project, event, .. }
+            if matches!(**event, Event::Claim { .. }) && self.caps[project.as_str()].bind(&record.job.plan))
+    }
+
+    /// Only a claim takes a place, and only under its project's lock. So the count can only fall before the commit.
+    async fn count_places(&mut self, writer: &mut Writer, commands: &[Command]) -> store::Result<()> {
+        let needs_place = |command: &&Command| match command {
+            Command::Apply { id, .. } => self.jobs.get(id).is_some_and(|job| self.needs_place(command, &job.record)),
+            _ => false,
+        };
+        let projects: Vec<_> = commands.iter().filter(needs_place).filter_map(Command::project).collect();
+        if !projects.is_empty() {
+            writer.lock_names(projects).await?;
+            self.places = Places::taken_by(writer.under_way().await?.iter().filter(|group| group.is_running));
+            self.moment.now = self.context.clock.now();
+        }
+        Ok(())
+    }
+
+    /// Holds an event to the caps and to the order of the pool. A claim that is refused goes back to wait.
+    fn restrain(&mut self, record: &Record, event: &mut Event) -> Result<(), Refused> {
+        let Record { id, project, job, .. } = record;
+        let (plan, caps) = (&job.plan, &self.caps[project.as_str()]);
+        match event {
+            Event::Report { next, .. } => {
+                // A job keeps its worker from step to step only if it needs no place and nothing should go first.
+                next.take_if(|_| {
+                    caps.bind(plan) || self.context.timers.is_outranked(&plan.pool, project, plan.priority)
+                });
+            }
+            &mut Event::Claim { step, serial, .. } if caps.bind(plan) && starts_attempt(job, step, serial) => {
+                let connection = caps::connection(&plan.steps[step]);
+                if self.places.full(project, connection, caps).is_some() {
+                    self.turned_away.push((id.clone(), step));
+                    return Err(Refused::Stale);
+                }
+                self.places.take(project, connection, 1);
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -139,15 +196,14 @@ impl<'a> Batch<'a> {
                 Ok(Some(record.id.clone()))
             }
             Command::Apply { project, id, event, logs, audit } => {
-                let (timers, mut event) = (&self.context.timers, Event::clone(event));
+                let (mut event, record) = (Event::clone(event), self.entry(project, id)?.record.clone());
+                if matches!(event, Event::Claim { .. } | Event::Cancel { .. }) {
+                    want(&mut self.wants, &mut self.unclear, &record, &self.caps[project.as_str()]);
+                }
+                // The copy must go before the job is changed, or the job would be cloned.
+                self.restrain(&record, &mut event).map_err(|refused| Rejection::Refused(refused, record))?;
                 let entry = self.entry(project, id)?;
                 let job = &mut Arc::make_mut(&mut entry.record).job;
-                if let Event::Report { next, .. } = &mut event {
-                    // A job keeps its worker from step to step only while no more urgent one is waiting.
-                    next.take_if(|_| timers.is_outranked(&job.plan.pool, job.plan.priority));
-                }
-                let makes_room =
-                    matches!(event, Event::Claim { .. } | Event::Cancel { .. }).then(|| job.plan.pool.clone());
                 let effects = match job.apply(event, moment) {
                     Ok(effects) => effects,
                     Err(refused) => return Err(Rejection::Refused(refused, entry.record.clone())),
@@ -156,12 +212,13 @@ impl<'a> Batch<'a> {
                 entry.effects.changed_steps.extend(effects.changed_steps);
                 entry.effects.log.extend(effects.log);
                 logs.iter().for_each(|row| self.writes.log(row));
-                audit.iter().for_each(|entry| self.writes.audit(entry));
-                self.pools.extend(makes_room);
+                audit.iter().filter(|_| effects.job_changed).for_each(|entry| self.writes.audit(entry));
+
                 Ok(Some(id.clone()))
             }
-            Command::Admit(pools) => {
-                self.pools.extend(pools.iter().cloned());
+            Command::Admit { pools, lines } => {
+                pools.iter().for_each(|pool| self.wants.pool(pool, None));
+                self.wants.lines.extend(lines.iter().cloned());
                 self.greets = true;
 
                 Ok(None)
@@ -173,19 +230,24 @@ impl<'a> Batch<'a> {
     pub fn writes(&mut self) -> Writes {
         let (mut writes, now) = (std::mem::take(&mut self.writes), self.moment.now);
         let (mut announcement, has_company) = (String::new(), self.context.watchers.has_company());
-        // An older job's task may have been dispatched already, which only its row can tell.
-        let mut with_older_tasks = BTreeSet::new();
 
         for entry in self.jobs.values_mut().filter(|entry| entry.effects.job_changed) {
             Arc::make_mut(&mut entry.record).revision += 1;
             let record = &*entry.record;
             writes.job(record, entry.new_key.as_deref());
             let (plan, is_new) = (&record.job.plan, record.revision == 1);
-            for &step in &entry.effects.changed_steps {
-                if !writes.step(record, step, now, self.context.settings.lease) {
-                    continue;
-                }
-                self.pools.insert(plan.pool.clone());
+            let caps = &self.caps[record.project.as_str()];
+            let is_ready = |&step: &usize| writes.step(record, step, caps, now, self.context.settings.lease);
+            let mut ready: Vec<_> = entry.effects.changed_steps.iter().copied().filter(is_ready).collect();
+            if let Some(cap) = caps.of_name(plan).filter(|_| !ready.is_empty() || record.job.status.ended.is_some()) {
+                self.wants.lines.insert(writes.turn(record, cap));
+                ready.clear();
+            }
+            // Any change may have freed a place.
+            if !ready.is_empty() || caps.bind(plan) {
+                want(&mut self.wants, &mut self.unclear, record, caps);
+            }
+            for step in ready {
                 if is_new {
                     let (serial, traceparent) = (record.job.steps[step].serial, record.submission.traceparent.clone());
                     let message = Message {
@@ -201,7 +263,8 @@ impl<'a> Batch<'a> {
                         message,
                     });
                 } else {
-                    with_older_tasks.insert(plan.pool.clone());
+                    // An older job's task may have been dispatched already, which only its row can tell.
+                    self.unclear.insert(plan.pool.clone());
                 }
             }
             if !entry.effects.log.is_empty() {
@@ -223,24 +286,39 @@ impl<'a> Batch<'a> {
         if self.greets || !announcement.is_empty() {
             writes.announcement = [&*self.context.replica, &announcement].concat();
         }
-        writes.room = self.room(self.pools.difference(&with_older_tasks));
+        writes.room = self.room();
         writes
     }
 
-    fn room<'p>(&self, pools: impl Iterator<Item = &'p String>) -> Room {
+    fn room(&self) -> Room {
         let room = |pool: &String| {
             let arriving = self.first_tasks.iter().filter(|task| task.pool == *pool).count();
-            (pool.clone(), self.context.timers.window(pool) - arriving as i64)
+            let room = self.context.timers.window(pool) - arriving as i64;
+            (pool.clone(), if self.unclear.contains(pool) { -1 } else { room })
         };
-        pools.filter(|pool| self.context.serves(pool)).map(room).collect()
+        self.wants.pools.keys().filter(|pool| self.context.serves(pool)).map(room).collect()
     }
 
-    /// The tasks that were stored as dispatched, since their pools were `clear`. Those have no more to admit.
-    pub fn dispatched(&mut self, clear: &[String]) -> Vec<Dispatched> {
-        self.pools.retain(|pool| !clear.contains(pool));
+    /// The tasks that were stored as dispatched, since their pools were clear.
+    pub fn dispatched(&mut self, surveyed: &[Surveyed]) -> Vec<Dispatched> {
+        self.wants.narrow(surveyed);
         let mut tasks = std::mem::take(&mut self.first_tasks);
-        tasks.retain(|task| clear.contains(&task.pool));
+        tasks.retain(|task| surveyed.iter().any(|found| found.is_clear && found.pool == task.pool));
         Dispatched::sort(&mut tasks);
         tasks
     }
+}
+
+/// Asks for admission in the job's pool.
+fn want(wants: &mut Wants, unclear: &mut BTreeSet<String>, record: &Record, caps: &Caps) {
+    let (plan, is_bound) = (&record.job.plan, caps.bind(&record.job.plan));
+    let settles = record.job.steps.iter().any(|status| status.settling().is_some());
+    wants.pool(&plan.pool, (!is_bound && !settles).then(|| lane(&record.project, "")));
+    unclear.extend(is_bound.then(|| plan.pool.clone()));
+}
+
+/// Not if the claim is stale or repeated, nor if it settles: that task has its attempt's place.
+fn starts_attempt(job: &Job, step: usize, serial: u32) -> bool {
+    let task = job.steps.get(step).filter(|status| status.serial == serial).and_then(|status| status.task.as_ref());
+    task.is_some_and(|task| task.claim.is_none() && task.settling.is_none())
 }

@@ -4,8 +4,10 @@
 //! task published. If the outcome of a commit is unknown, callers repeat their calls.
 
 mod batch;
+mod sharing;
+mod wants;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,7 @@ use phaseline_proto::v1::State;
 use tokio::sync::{mpsc, oneshot};
 
 use self::batch::{Batch, Entry};
+use self::wants::Wants;
 use crate::Context;
 use crate::cache::Cache;
 use crate::machine::{Event, Refused};
@@ -32,8 +35,18 @@ pub enum Command {
     Submit { record: Arc<Record>, body: String, key: Option<String>, audit: Box<AuditEntry> },
     /// `logs` and `audit` are stored only if the event is taken.
     Apply { project: String, id: String, event: Box<Event>, logs: Vec<LogRow>, audit: Option<Box<AuditEntry>> },
-    /// Look for tasks to admit in these pools.
-    Admit(Vec<String>),
+    /// Look for tasks to admit in these pools, and for jobs whose turn it is in these lines.
+    Admit { pools: Vec<String>, lines: Vec<String> },
+}
+
+impl Command {
+    fn project(&self) -> Option<&str> {
+        match self {
+            Self::Submit { record, .. } => Some(&record.project),
+            Self::Apply { project, .. } => Some(project),
+            Self::Admit { .. } => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -66,13 +79,12 @@ pub struct Committer {
     /// With the time of its last answer.
     writer: Option<(Writer, Instant)>,
     cache: Cache,
-    /// Pools that may have tasks to admit.
-    pools: BTreeSet<String>,
+    wants: Wants,
 }
 
 impl Committer {
     pub fn new(context: Arc<Context>, dispatch: mpsc::UnboundedSender<Dispatched>) -> Self {
-        Self { context, dispatch, writer: None, cache: Cache::default(), pools: BTreeSet::new() }
+        Self { context, dispatch, writer: None, cache: Cache::default(), wants: Wants::default() }
     }
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
@@ -113,7 +125,13 @@ impl Committer {
     /// First as one statement that trusts the cache. If another coordinator has changed a job, then under locks.
     async fn batch(&mut self, commands: &[Command]) -> store::Result<Vec<Answer>> {
         let context = self.context.clone();
-        let mut batch = Batch::new(&context);
+        let mut caps = HashMap::new();
+        for project in commands.iter().filter_map(Command::project) {
+            if !caps.contains_key(project) {
+                caps.insert(project, context.caps(project).await?);
+            }
+        }
+        let mut batch = Batch::new(&context, &caps);
         let trusted =
             |(writer, heard): &mut (Writer, Instant)| writer.writes_at_once() && heard.elapsed() < TRUSTED_FOR;
         if let Some((mut writer, _)) =
@@ -125,7 +143,7 @@ impl Committer {
                 return Ok(answers);
             }
         }
-        let (mut writer, mut batch) = (self.begin().await?, Batch::new(&context));
+        let (mut writer, mut batch) = (self.begin().await?, Batch::new(&context, &caps));
         batch.fetch(&mut writer, &mut self.cache, commands).await?;
         let stored = self.store(&mut writer, batch, commands, true).await?;
         self.writer = Some((writer, Instant::now()));
@@ -141,32 +159,49 @@ impl Committer {
         in_transaction: bool,
     ) -> store::Result<Option<Vec<Answer>>> {
         let outcomes: Vec<_> = commands.iter().map(|command| batch.apply(command)).collect();
+        if !batch.turned_away.is_empty() {
+            writer.put_back(&batch.turned_away).await?;
+        }
         let writes = batch.writes();
         let (next_timer, task_rows) = (writes.next_timer, writes.task_rows);
-        let Some(clear) = writer.write(writes, &batch.assumed).await? else { return Ok(None) };
+        let Some(surveyed) = writer.write(writes, &batch.assumed).await? else { return Ok(None) };
 
         if in_transaction {
             writer.commit().await?;
         }
         self.context.timers.note(next_timer, task_rows);
-        batch.dispatched(&clear).into_iter().for_each(|task| drop(self.dispatch.send(task)));
-        self.pools.append(&mut batch.pools);
+        batch.dispatched(&surveyed).into_iter().for_each(|task| drop(self.dispatch.send(task)));
+        self.wants.add(std::mem::take(&mut batch.wants));
         let answers =
             outcomes.into_iter().map(|outcome| Ok(outcome?.map(|id| batch.jobs[&id].record.clone()))).collect();
         batch.jobs.into_values().for_each(|entry| self.committed(entry));
         Ok(Some(answers))
     }
 
-    /// A failure here needs no answer: the sweeper asks again for every pool.
+    /// A failure here needs no answer: the sweeper asks again for every pool and line.
     async fn admit(&mut self) {
-        let context = self.context.clone();
-        for pool in std::mem::take(&mut self.pools).iter().filter(|pool| context.serves(pool)) {
-            let Some((writer, _)) = &mut self.writer else { return };
-            let resend_at = context.clock.now() + context.settings.lease;
-            match in_time(&context, writer.admit(pool, context.timers.window(pool), resend_at)).await {
-                Ok(admitted) => admitted.into_iter().for_each(|task| drop(self.dispatch.send(task))),
-                Err(_) => (self.writer, self.cache) = (None, Cache::default()),
+        let (context, mut wants) = (&*self.context, std::mem::take(&mut self.wants));
+        let Some((writer, _)) = &mut self.writer else { return };
+        let send = |tasks: Vec<Dispatched>| tasks.into_iter().for_each(|task| drop(self.dispatch.send(task)));
+        let admit = async {
+            if !wants.lines.is_empty() {
+                writer.give_turns(&wants.lines).await?.iter().for_each(|pool| wants.pool(pool, None));
             }
+            let mut contested = BTreeSet::new();
+            for (pool, lane) in wants.pools.into_iter().filter(|(pool, _)| context.serves(pool)) {
+                let resend_at = context.clock.now() + context.settings.lease;
+                match lane {
+                    Some(lane) => send(writer.admit(&pool, &lane, context.timers.window(&pool), resend_at).await?),
+                    None => drop(contested.insert(pool)),
+                }
+            }
+            if !contested.is_empty() {
+                send(sharing::admit(context, writer, contested).await?);
+            }
+            Ok(())
+        };
+        if in_time(context, admit).await.is_err() {
+            (self.writer, self.cache) = (None, Cache::default());
         }
     }
 

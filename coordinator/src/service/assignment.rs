@@ -11,6 +11,7 @@ use tonic::Status;
 use super::Service;
 use super::report::purpose;
 use super::submit::{name_within, wanted_files};
+use crate::caps;
 use crate::machine::{Claim, Job};
 use crate::project::Project;
 use crate::record::{Files, Record};
@@ -36,7 +37,14 @@ impl Service {
                 has_receipt: job.guarantee(step) == Guarantee::ExactlyOnce,
             }),
             None => {
-                let steps = (step..).take(1 + claim.ahead.unwrap_or(0));
+                let mut steps = step..step + 1 + claim.ahead.unwrap_or(0);
+                // A chain would use two connections on the strength of one place.
+                let is_capped = |planned| {
+                    registered.connections.get(caps::connection(planned)).is_some_and(|found| found.max_concurrent > 0)
+                };
+                if job.heads_chain(step) && job.plan.steps[steps.clone()].iter().any(is_capped) {
+                    steps.end = step + 1;
+                }
                 let operators = steps.map(|step| self.operator(record, step, &claim.token, registered));
                 let mut operators = operators.collect::<Result<Vec<_>, _>>()?;
                 if job.heads_chain(step) {

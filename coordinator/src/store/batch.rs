@@ -8,10 +8,11 @@ use phaseline_spec::plan::Purpose;
 use serde::Serialize;
 use sqlx::{AnyConnection, Executor, Row};
 
-use super::admission::{Room, clear_pools};
+use super::admission::{Room, SETTLING, Surveyed, lane, survey, these_tasks};
 use super::audit::{self, AuditEntry};
 use super::logs::{self, LogRow};
-use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query};
+use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query, turns};
+use crate::caps::{self, Caps};
 use crate::record::{Record, Submission};
 use crate::time::Time;
 
@@ -30,6 +31,8 @@ pub struct Writes {
     steps: Rows,
     tasks: Rows,
     ended_tasks: Rows,
+    turns: Rows,
+    ended_turns: Rows,
     logs: Rows,
     audit: Rows,
     /// The soonest that a timer in these rows falls due.
@@ -41,9 +44,10 @@ pub struct Writes {
     pub announcement: String,
 }
 
-const TABLES: usize = 7;
-const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, stage, #due_at, #deadline, token, \
-                            #must_stop, traceparent, status";
+const TABLES: usize = 9;
+/// Those after `stage`.
+const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, connection, lane, #due_at, #deadline, \
+                            token, #must_stop, traceparent, status";
 
 /// A JSON array under construction.
 #[derive(Default)]
@@ -93,8 +97,19 @@ impl Writes {
         ));
     }
 
-    /// Returns whether the step has a task that is ready now.
-    pub fn step(&mut self, record: &Record, step: usize, now: Time, lease: Duration) -> bool {
+    /// For a job with a `max_concurrent` of `cap` that has ended or has a held task. Returns its line.
+    pub fn turn(&mut self, record: &Record, cap: u32) -> String {
+        let Record { id, project, job, .. } = record;
+        let line = format!("{project}/{}", job.plan.name);
+        match job.status.ended {
+            Some(_) => self.ended_turns.push(&[id]),
+            None => self.turns.push(&(id, &line, job.plan.priority, cap, job.status.reruns)),
+        }
+        line
+    }
+
+    /// Returns whether the step has a task that is ready now, or would be if it were not held.
+    pub fn step(&mut self, record: &Record, step: usize, caps: &Caps, now: Time, lease: Duration) -> bool {
         let Record { id, project, job, submission, .. } = record;
         let status = &job.steps[step];
         self.task_rows += 1;
@@ -106,19 +121,26 @@ impl Writes {
         let (stage, due_at, token) = match (&task.claim, task.not_before) {
             (Some(claim), _) => ("claimed", now + lease, claim.token.as_str()),
             (None, Some(time)) if now < time => ("delayed", time, ""),
+            (None, _) if caps.of_name(&job.plan).is_some() => ("held", now + lease, ""),
             (None, _) => ("ready", now + lease, ""),
         };
-        let deadline = job.task_deadline(step);
+        let (deadline, connection) = (job.task_deadline(step), caps::connection(&job.plan.steps[step]));
+        let lane = match task.settling {
+            Some(_) => SETTLING.into(),
+            None => lane(project, caps.of_connection(connection).map_or("", |_| connection)),
+        };
         self.next_timer =
             [self.next_timer, deadline, (stage == "delayed").then_some(due_at)].into_iter().flatten().min();
         self.tasks.push(&(
+            stage,
             id,
             step,
             project,
             status.serial,
             &job.plan.pool,
             job.plan.priority,
-            stage,
+            connection,
+            lane,
             due_at,
             deadline,
             token,
@@ -126,7 +148,7 @@ impl Writes {
             &submission.traceparent,
             json(status),
         ));
-        stage == "ready"
+        matches!(stage, "ready" | "held")
     }
 
     pub fn audit(&mut self, entry: &AuditEntry) {
@@ -141,11 +163,6 @@ impl Writes {
 /// In the order of [`Writer::write`].
 fn statements(dialect: Dialect) -> [String; TABLES] {
     let fresh = if dialect == Dialect::Postgres { "(SELECT holds FROM fresh)" } else { "true" };
-    // Where the task is the same one, admission and heartbeats own these columns.
-    let kept = |column: &str| {
-        let same_task = "tasks.serial = excluded.serial AND tasks.token = excluded.token";
-        format!("{column} = CASE WHEN {same_task} THEN tasks.{column} ELSE excluded.{column} END")
-    };
     [
         dialect.insert(
             "jobs",
@@ -161,38 +178,35 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
             fresh,
             "ON CONFLICT (job_id, step, project) DO UPDATE SET status = excluded.status",
         ),
-                dispatching(dialect, dialect.insert(
-            "tasks",
-            TASK_COLUMNS,
-
-            fresh,
-            &format!(
-                "ON CONFLICT (job_id, step, project) DO UPDATE SET serial = excluded.serial, token = excluded.token, \
-                 deadline = excluded.deadline, must_stop = excluded.must_stop, status = excluded.status, {}",
-                ["stage", "due_at", "progress"].map(kept).join(", ")
-            ),
-        )),
-        format!(
-            "DELETE FROM tasks WHERE {fresh} AND job_id {} AND job_id || '/' || step {}",
-            dialect.among_keys("$1"),
-            dialect.among("(value->>0) || '/' || (value->>1)", "$1")
-        ),
+        store_tasks(dialect, fresh),
+        format!("DELETE FROM tasks WHERE {fresh} AND {}", these_tasks(dialect)),
+        turns::insert(dialect, fresh),
+        format!("DELETE FROM turns WHERE {fresh} AND job_id {}", dialect.among_keys("$1")),
         logs::insert(dialect, fresh),
-audit::insert(dialect, fresh),
+        audit::insert(dialect, fresh),
     ]
 }
 
-/// Makes the INSERT of tasks dispatch the ready ones of clear pools.
-fn dispatching(dialect: Dialect, insert: String) -> String {
-    if dialect != Dialect::Postgres {
-        return insert;
-    }
-    let [stage, pool] = ["stage", "pool"].map(|name| {
-        let position = TASK_COLUMNS.split(", ").position(|column| column == name);
-        format!("value->>{}", position.expect("tasks have this column"))
+fn store_tasks(dialect: Dialect, condition: &str) -> String {
+    let stage = match dialect {
+        Dialect::Postgres => {
+            "CASE WHEN stage = 'ready' AND pool IN (SELECT pool FROM surveyed WHERE is_clear) THEN 'dispatched' ELSE stage END"
+        }
+        Dialect::Sqlite => "stage",
+    };
+    // Where the task is the same one, admission and heartbeats own these columns.
+    let kept = ["stage", "due_at", "progress"].map(|column| {
+        let same_task = "tasks.serial = excluded.serial AND tasks.token = excluded.token";
+        format!("{column} = CASE WHEN {same_task} THEN tasks.{column} ELSE excluded.{column} END")
     });
-    let passes = format!("{stage} = 'ready' AND {pool} IN (SELECT pool FROM clear)");
-    insert.replacen(&stage, &format!("CASE WHEN {passes} THEN 'dispatched' ELSE {stage} END"), 1)
+    let (names, given) = (TASK_COLUMNS.replace('#', ""), dialect.table(&format!("stage, {TASK_COLUMNS}")));
+    format!(
+        "INSERT INTO tasks (stage, {names}) SELECT {stage}, {names} FROM {given} WHERE {condition}
+         ON CONFLICT (job_id, step, project) DO UPDATE SET serial = excluded.serial, token = excluded.token,
+             lane = excluded.lane, deadline = excluded.deadline, must_stop = excluded.must_stop,
+             status = excluded.status, {}",
+        kept.join(", ")
+    )
 }
 
 impl Store {
@@ -241,15 +255,17 @@ impl Writer {
         jobs::load(&mut self.connection, self.dialect, wanted).await
     }
 
-    /// Returns the pools that were clear. Writes nothing, and returns `None`, unless the jobs in `revisions`, which the
+    /// Returns the pools of the [`Room`], if the database can tell. Writes nothing, and returns `None`, unless the jobs in `revisions`, which the
     /// caller has not locked, are at those.
-    pub async fn write(&mut self, writes: Writes, revisions: &BTreeMap<String, i64>) -> Result<Option<Vec<String>>> {
+    pub async fn write(&mut self, writes: Writes, revisions: &BTreeMap<String, i64>) -> Result<Option<Vec<Surveyed>>> {
         let rows = [
             writes.jobs,
             writes.submissions,
             writes.steps,
             writes.tasks,
             writes.ended_tasks,
+            writes.turns,
+            writes.ended_turns,
             writes.logs,
             writes.audit,
         ];
@@ -266,11 +282,11 @@ impl Writer {
         let sql = format!(
             "WITH locked AS (SELECT id, revision FROM jobs WHERE id {} ORDER BY id FOR UPDATE), \
              fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked), \
-             clear AS MATERIALIZED ({}){} \
-             SELECT pool FROM fresh LEFT JOIN clear ON true \
+             surveyed AS MATERIALIZED ({}){} \
+             SELECT pool, first, last, is_clear FROM fresh LEFT JOIN surveyed ON true \
              WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
             self.dialect.among_keys("$1"),
-            clear_pools(self.dialect, "$4"),
+            survey(self.dialect, "$4"),
             parts.collect::<String>(),
         );
         let expected: String = revisions.values().map(|revision| format!("{revision} ")).collect();
@@ -278,7 +294,12 @@ impl Writer {
         let query = query.bind(writes.announcement).bind(json(&writes.room));
         let query = work.into_iter().fold(query, |query, (_, rows)| query.bind(rows));
         let rows = query.fetch_all(&mut self.connection).await?;
-        let clear: Result<_> = rows.iter().filter_map(|row| row.try_get::<Option<String>, _>(0).transpose()).collect();
-        Ok(Some(clear?).filter(|_| !rows.is_empty()))
+        let mut pools = Vec::new();
+        for row in &rows {
+            if let Some(pool) = row.try_get(0)? {
+                pools.push(Surveyed { pool, lanes: [row.try_get(1)?, row.try_get(2)?], is_clear: row.try_get(3)? });
+            }
+        }
+        Ok((!rows.is_empty()).then_some(pools))
     }
 }

@@ -10,6 +10,8 @@ pub enum Dialect {
 }
 
 pub const CHANNEL: &str = "phaseline_jobs";
+/// Keeps our advisory locks apart from those of others in the database.
+const LOCK_CLASS: i32 = i32::from_be_bytes(*b"caps");
 
 impl Dialect {
     pub fn migrator(self) -> Migrator {
@@ -113,17 +115,34 @@ impl Dialect {
         }
     }
 
-    /// Inserts the [`rows`](Self::rows) of `$1`, each an array. A `#` marks a column of integers.
-    pub fn insert(self, table: &str, columns: &str, condition: &str, on_conflict: &str) -> String {
-        let values = columns.split(',').enumerate().map(|(position, column)| match column.contains('#') {
-            true => format!("CAST(value->>{position} AS bigint)"),
-            false => format!("value->>{position}"),
-        });
-        let (columns, values) = (columns.replace('#', ""), values.collect::<Vec<_>>().join(", "));
+    /// A statement that waits for, and holds until commit, a lock on each of the [`keys`](super::keys) in `$1`.
+    pub fn lock_names(self) -> Option<String> {
+        (self == Self::Postgres).then(|| {
+            let hashes = format!("SELECT DISTINCT hashtext(value->>0) AS hash FROM {} ORDER BY 1", self.rows("$1"));
+            format!("SELECT count(pg_advisory_xact_lock({LOCK_CLASS}, hash)) FROM ({hashes}) AS names")
+        })
+    }
 
-        format!(
-            "INSERT INTO {table} ({columns}) SELECT {values} FROM {} WHERE {condition} {on_conflict}",
-            self.rows("$1")
-        )
+    /// Follows a table in FROM: for each of its rows, as `t`, the rows of `table` that `rest` (`WHERE … LIMIT …`) finds.
+    pub fn join_each(self, table: &str, rest: &str) -> String {
+        match self {
+            Self::Postgres => format!("CROSS JOIN LATERAL (SELECT * FROM {table} {rest}) AS t"),
+            Self::Sqlite => format!("CROSS JOIN {table} t ON t.rowid IN (SELECT rowid FROM {table} {rest})"),
+        }
+    }
+
+    /// The [`rows`](Self::rows) of `$1`, each an array, as a table. A `#` marks a column of integers.
+    pub fn table(self, columns: &str) -> String {
+        let values = columns.split(',').map(str::trim).enumerate().map(|(at, column)| match column.strip_prefix('#') {
+            Some(column) => format!("CAST(value->>{at} AS bigint) AS {column}"),
+            None => format!("value->>{at} AS {column}"),
+        });
+        format!("(SELECT {} FROM {}) AS given", values.collect::<Vec<_>>().join(", "), self.rows("$1"))
+    }
+
+    /// Inserts a [`table`](Self::table).
+    pub fn insert(self, table: &str, columns: &str, condition: &str, on_conflict: &str) -> String {
+        let (names, given) = (columns.replace('#', ""), self.table(columns));
+        format!("INSERT INTO {table} ({names}) SELECT * FROM {given} WHERE {condition} {on_conflict}")
     }
 }

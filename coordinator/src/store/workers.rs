@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use phaseline_proto::v1::HeartbeatRequest;
 use sqlx::Row;
 
+use super::admission::heads;
 use super::logs::{self, LogRow};
 use super::{Result, Store, json, keys, query};
 use crate::time::Time;
@@ -15,11 +16,10 @@ pub struct Beat<'a> {
     pub lease_end: Time,
 }
 
-#[derive(Clone, Copy)]
 pub struct Pool {
     pub slots: i64,
-    /// Of the tasks that wait for a worker.
-    pub top_priority: Option<i64>,
+    /// Projects whose tasks wait for a worker, each with the highest priority in a lane or in the broker.
+    pub waiting: Vec<(String, i64)>,
 }
 
 impl Store {
@@ -61,22 +61,23 @@ impl Store {
 
     /// The pools of the workers seen since `since`. An empty `scope` is every pool.
     pub async fn pools(&self, scope: &str, since: Time) -> Result<HashMap<String, Pool>> {
-        let first = |stage: &str| {
-            format!(
-                "(SELECT priority FROM tasks WHERE stage = '{stage}' AND pool = w.pool ORDER BY priority DESC LIMIT 1)"
-            )
-        };
+        let sql = "SELECT pool, CAST(sum(slots) AS bigint) FROM workers WHERE seen_at > $2 AND $1 IN ('', pool) GROUP BY pool";
+        let mut pools = HashMap::<String, _>::new();
+        for row in sqlx::query(sql).bind(scope).bind(since.0).fetch_all(&self.pool()).await? {
+            pools.insert(row.try_get(0)?, Pool { slots: row.try_get(1)?, waiting: Vec::new() });
+        }
+        // Where nothing is dispatched, the ready tasks wait for a cap, and a worker would not help them.
         let sql = format!(
-            "SELECT pool, CAST(sum(slots) AS bigint), {}, {} FROM workers w WHERE seen_at > $2 AND $1 IN ('', pool) \
-             GROUP BY pool",
-            first("ready"),
-            first("dispatched")
+            "{} WHERE of_pool IN (SELECT pool FROM tasks WHERE stage = 'dispatched')
+             UNION ALL SELECT pool, project, max(priority) FROM tasks WHERE stage = 'dispatched' GROUP BY pool, project",
+            heads(self.dialect, "pool, project, priority")
         );
-        let rows = query(sql).bind(scope).bind(since.0).fetch_all(&self.pool()).await?;
-        let pool = |row: &sqlx::any::AnyRow| {
-            let top_priority = row.try_get::<Option<i64>, _>(2)?.max(row.try_get(3)?);
-            Ok((row.try_get(0)?, Pool { slots: row.try_get(1)?, top_priority }))
-        };
-        rows.iter().map(pool).collect()
+        let waiting = query(sql).bind(keys(pools.keys().map(String::as_str))).bind(1_i64);
+        for row in waiting.fetch_all(&self.pool()).await? {
+            if let Some(pool) = pools.get_mut(row.try_get::<&str, _>(0)?) {
+                pool.waiting.push((row.try_get(1)?, row.try_get(2)?));
+            }
+        }
+        Ok(pools)
     }
 }

@@ -1,3 +1,20 @@
 CREATE TABLE schedules (
-    flow_id integer PRIMARY KEY REFERENCES flows ON DELETE CASCADE
+    flow_id   integer PRIMARY KEY REFERENCES flows ON DELETE CASCADE,
+    cron      text NOT NULL,
+    timezone  text NOT NULL,
+    -- JSON: parameters, policies, and who set them.
+    terms     text NOT NULL,
+    -- Random, and new with every write, for compare-and-set.
+    revision  integer NOT NULL,
+    -- The earliest tick that has not been dealt with. NULL during a pause.
+    next_tick integer,
+    -- 1 once it is settled that this tick gets a job.
+    decided   integer NOT NULL DEFAULT 0,
+    -- No coordinator takes the tick up before this.
+    wake_at   integer CHECK ((wake_at IS NULL) = (next_tick IS NULL)),
+    -- The tick whose job was stored last.
+    last_tick integer,
+    problem   text NOT NULL DEFAULT ''
 ) STRICT;
+
+CREATE INDEX schedules_by_wake ON schedules (wake_at);

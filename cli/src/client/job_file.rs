@@ -1,6 +1,6 @@
 //! A job file on this machine, with the files that it names, on its way to a coordinator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use phaseline_coordinator::diagnostic;
 use phaseline_proto::v1::file::Source;
-use phaseline_proto::v1::{Diagnostic, File, Job, Purpose, SubmitJobRequest};
+use phaseline_proto::v1::{ApplyFlowRequest, Diagnostic, File, Flow, Job, Purpose, SubmitJobRequest};
 use phaseline_proto::{MAX_REQUEST_BYTES, refusal};
 use phaseline_spec::{Document, FileUse, Outline, Pattern, StorageKind};
 
 use walkdir::WalkDir;
 
 use super::Client;
+use super::input::MOST_BYTES;
 use crate::args;
 use crate::display;
 use crate::problem::{Problem, Result};
@@ -42,12 +43,25 @@ struct Text {
 impl JobFile {
     /// Refuses a job that is faulty, as far as that shows without a coordinator, or that names a missing file.
     pub fn read(args: &args::JobFile, purpose: Purpose, env: &BTreeMap<String, String>) -> Result<Self> {
+        Self::outlined(args, purpose, env, phaseline_spec::outline)
+    }
+
+    /// The same for a flow, whose runs may give the required parameters.
+    pub fn read_flow(args: &args::JobFile) -> Result<Self> {
+        Self::outlined(args, Purpose::Run, &BTreeMap::new(), phaseline_spec::outline_flow)
+    }
+
+    fn outlined(
+        args: &args::JobFile,
+        purpose: Purpose,
+        env: &BTreeMap<String, String>,
+        outline: fn(Document<'_>) -> Result<Outline, Vec<phaseline_spec::Diagnostic>>,
+    ) -> Result<Self> {
         let params = args::pairs("-p NAME=VALUE", &args.params)?;
         let source = Text::read(&args.file)?;
         let document =
             Document { file_name: &source.name, text: &source.text, params: &params, now: jiff::Timestamp::now(), env };
-        let outline =
-            phaseline_spec::outline(document).map_err(|found| source.refusal(found.into_iter().map(diagnostic)))?;
+        let outline = outline(document).map_err(|found| source.refusal(found.into_iter().map(diagnostic)))?;
         let folder = std::path::absolute(&args.file)?.parent().map(Path::to_owned).unwrap_or_default();
         let job = Self { folder, outline, source, params, purpose };
         let files = job.outline.scripts.iter().chain(&job.outline.inputs);
@@ -156,9 +170,9 @@ impl JobFile {
         Ok(names)
     }
 
-    /// `send_inputs` is false where the worker shares this process, and reads them in place.
-    pub async fn submit(&self, client: &Client, send_inputs: bool, idempotency_key: String) -> Result<Job> {
-        let mut names: Vec<_> = self.outline.scripts.iter().map(|script| script.path.clone()).collect();
+    /// The files that go with the job.
+    async fn file_names(&self, client: &Client, send_inputs: bool) -> Result<BTreeSet<String>> {
+        let mut names: BTreeSet<_> = self.outline.scripts.iter().map(|script| script.path.clone()).collect();
         let script_folders = self.script_folders(client).await?;
         if send_inputs && self.purpose != Purpose::Validate {
             for input in &self.outline.inputs {
@@ -173,11 +187,33 @@ impl JobFile {
                 names.extend(self.files_under(&folder.path)?);
             }
         }
+        Ok(names)
+    }
+
+    /// Saves it as a flow. An empty name is the job's.
+    pub async fn apply(&self, client: &Client, name: String) -> Result<Flow> {
+        let (document, file_name) = (self.outline.blanked.clone(), self.source.name.clone());
+        let (mut files, mut room) = (BTreeMap::new(), MOST_BYTES.saturating_sub(document.len() as u64));
+        for name in self.file_names(client, true).await? {
+            let (path, mut content) = (self.folder.join(&name), Vec::new());
+            let read = fs::File::open(&path).and_then(|file| file.take(room + 1).read_to_end(&mut content));
+            let size = read.with_context(|| format!("cannot read {}", path.display()))? + name.len();
+            room = room.checked_sub(size as u64).ok_or_else(|| {
+                Problem::new(format!(
+                    "with `{name}`, the files are too large to be saved with a flow; read data from a storage connection"
+                ))
+            })?;
+            files.insert(name, content);
+        }
+        let request = ApplyFlowRequest { name, document, file_name, files, params: self.params.clone() };
+        let applied = client.try_call(async |peer| peer.flows().apply_flow(request.clone()).await).await;
+        applied.map_err(|status| self.refused(client, &status))
+    }
+
+    /// `send_inputs` is false where the worker shares this process, and reads them in place.
+    pub async fn submit(&self, client: &Client, send_inputs: bool, idempotency_key: String) -> Result<Job> {
         let (mut files, mut room) = (BTreeMap::new(), INLINE_BYTES);
-        for name in &names {
-            if files.contains_key(name) {
-                continue;
-            }
+        for name in &self.file_names(client, send_inputs).await? {
             let path = self.folder.join(name);
             let cannot_read = || format!("cannot read {}", path.display());
             let found = fs::metadata(&path).with_context(cannot_read)?;
@@ -200,9 +236,11 @@ impl JobFile {
             purpose: self.purpose.into(),
         };
         let submitted = client.try_call(async |peer| peer.jobs().submit_job(request.clone()).await).await;
-        submitted.map_err(|status| {
-            refusal::from_status(&status).map_or_else(|| client.problem(&status), |found| self.refusal(found))
-        })
+        submitted.map_err(|status| self.refused(client, &status))
+    }
+
+    fn refused(&self, client: &Client, status: &tonic::Status) -> Problem {
+        refusal::from_status(status).map_or_else(|| client.problem(status), |found| self.refusal(found))
     }
 }
 
@@ -238,7 +276,7 @@ impl Text {
 
 /// `None` for a line that may hold a password: one with a URL, under `connections`, or among secret `params`.
 /// The file may not parse, so what a line stands under is told by its indentation.
-fn line_to_show(text: &str, number: u32) -> Option<&str> {
+pub(super) fn line_to_show(text: &str, number: u32) -> Option<&str> {
     let above: Vec<_> = text.lines().take(number as usize).collect();
     let line = *above.get((number as usize).checked_sub(1)?)?;
     let is_private = |line: &str| line.contains("connections") || line.contains("params") && text.contains("secret");

@@ -52,14 +52,15 @@ pub async fn logs(job: JobRef) -> Result<Exit> {
 }
 
 pub async fn list(args: List) -> Result<Exit> {
-    let local = match args.local || !args.server.is_meant() {
+    let local = match args.local || args.flow.is_none() && !args.server.is_meant() {
         true => Some(Embedded::onlooker(&Home::find(&args.server.home)?).await?),
         false => None,
     };
     let client = local.as_ref().map_or_else(|| Client::remote(&args.server), |local| Ok(local.client.clone()))?;
+    let flow_id = client.flow_id(args.flow.as_deref()).await?;
     let (mut jobs, mut page_token) = (Vec::new(), String::new());
     while jobs.len() < args.limit as usize {
-        let request = ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token, flow_id: 0 };
+        let request = ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token, flow_id };
         let page = client.call(async |peer| peer.jobs().list_jobs(request.clone()).await).await?;
         jobs.extend(page.jobs);
         page_token = page.next_page_token;

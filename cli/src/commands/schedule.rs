@@ -1,12 +1,212 @@
 //! `phaseline schedule`.
 
-use clap::Subcommand;
+use clap::{Args, Subcommand, ValueEnum};
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use phaseline_proto::json;
+use phaseline_proto::v1::{
+    self, BackfillRequest, Job, PauseScheduleRequest, RemoveScheduleRequest, Schedule, SetScheduleRequest,
+};
 
-use crate::problem::{Exit, Result};
+use super::flow::Target;
+use crate::args::pairs;
+use crate::client::Client;
+use crate::client::flows::named;
+use crate::display;
+use crate::problem::{Exit, Problem, Result};
 
 #[derive(Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Give a flow a schedule, or replace it, and print its next runs
+    Set(Set),
+    /// Show a flow's schedule and its next runs
+    Show(Shown),
+    /// Stop making jobs. Ticks during the pause are not made up for
+    Pause(Shown),
+    /// Go on from the next tick
+    Resume(Shown),
+    /// Take a flow's schedule away
+    Remove(Target),
+    /// Make a job for each past tick of a range that has none
+    Backfill(Backfill),
+}
+
+#[derive(Args)]
+pub struct Shown {
+    #[command(flatten)]
+    target: Target,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Set {
+    #[command(flatten)]
+    shown: Shown,
+    /// In quotes: minute, hour, day, month and weekday, as in '30 2 * * MON-FRI'; or six fields, with seconds first
+    cron: String,
+    /// An IANA name, such as Europe/Berlin [default: the job file's]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+    /// Set a parameter of scheduled runs, which do not get those of manual runs
+    #[arg(short, long = "param", value_name = "NAME=VALUE")]
+    params: Vec<String>,
+    /// What a tick does while the job of an earlier one has not ended
+    #[arg(long, default_value = "queue")]
+    overlap: Overlap,
+    /// Which ticks get a job, of those that fell while no coordinator ran
+    #[arg(long, default_value = "all")]
+    missed: Missed,
+}
+
+#[derive(Args)]
+pub struct Backfill {
+    #[command(flatten)]
+    shown: Shown,
+    /// A date or a time, in the schedule's zone: 2027-03-01, '2027-03-01 06:00'
+    #[arg(long, value_name = "TIME")]
+    from: String,
+    /// The same. A date means that whole day
+    #[arg(long, value_name = "TIME")]
+    to: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[repr(i32)]
+enum Overlap {
+    Queue = v1::Overlap::Queue as i32,
+    Skip = v1::Overlap::Skip as i32,
+    Allow = v1::Overlap::Allow as i32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[repr(i32)]
+enum Missed {
+    All = v1::Missed::All as i32,
+    Latest = v1::Missed::Latest as i32,
+    Skip = v1::Missed::Skip as i32,
+}
 
 pub async fn perform(command: Command) -> Result<Exit> {
-    match command {}
+    match command {
+        Command::Set(args) => set(args).await,
+        Command::Show(args) => show(args).await,
+        Command::Pause(args) => pause(args, true).await,
+        Command::Resume(args) => pause(args, false).await,
+        Command::Remove(target) => remove(target).await,
+        Command::Backfill(args) => backfill(args).await,
+    }?;
+    Ok(Exit::Succeeded)
+}
+
+async fn set(args: Set) -> Result<()> {
+    let Shown { target, json } = args.shown;
+    let schedule = Schedule {
+        cron: args.cron,
+        timezone: args.timezone.unwrap_or_default(),
+        params: pairs("-p NAME=VALUE", &args.params)?,
+        overlap: args.overlap as i32,
+        missed: args.missed as i32,
+        ..Schedule::default()
+    };
+    let client = Client::remote(&target.server)?;
+    let request = SetScheduleRequest { flow: named(&target.flow), schedule: Some(schedule) };
+    let answer = client.try_call(async |peer| peer.schedules().set_schedule(request.clone()).await).await;
+    display::flows::schedule(&client.about_flow(&target.flow, answer).await?, json);
+    Ok(())
+}
+
+async fn schedule_of(client: &Client, flow: &str) -> Result<Schedule> {
+    let absent = || Problem::new(format!("the flow `{flow}` has no schedule; `phaseline schedule set` gives it one"));
+    client.flow(flow, 0).await?.schedule.ok_or_else(absent)
+}
+
+async fn show(Shown { target, json }: Shown) -> Result<()> {
+    display::flows::schedule(&schedule_of(&Client::remote(&target.server)?, &target.flow).await?, json);
+    Ok(())
+}
+
+async fn pause(Shown { target, json }: Shown, paused: bool) -> Result<()> {
+    let (client, request) =
+        (Client::remote(&target.server)?, PauseScheduleRequest { flow: named(&target.flow), paused });
+    let answer = client.try_call(async |peer| peer.schedules().pause_schedule(request.clone()).await).await;
+    display::flows::schedule(&client.about_flow(&target.flow, answer).await?, json);
+    Ok(())
+}
+
+async fn remove(target: Target) -> Result<()> {
+    let (client, request) = (Client::remote(&target.server)?, RemoveScheduleRequest { flow: named(&target.flow) });
+    client.call(async |peer| peer.schedules().remove_schedule(request.clone()).await).await
+}
+
+async fn backfill(Backfill { shown: Shown { target, json }, from, to }: Backfill) -> Result<()> {
+    let client = Client::remote(&target.server)?;
+    let zone = TimeZone::get(&schedule_of(&client, &target.flow).await?.timezone)?;
+    let read = |flag: &str, text: &str| {
+        let rule = format!("`{flag} {text}` is no date or time; write it as 2027-03-01 or '2027-03-01 06:00'");
+        extent(text, &zone).ok_or_else(|| Problem::new(rule))
+    };
+    let stamp =
+        |time: Timestamp| Some(prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() });
+    let (from, to) = (stamp(read("--from", &from)?.0), stamp(read("--to", &to)?.1));
+    let request = BackfillRequest { flow: named(&target.flow), from, to };
+    let answer = client.try_call(async |peer| peer.schedules().backfill(request.clone()).await).await;
+    let jobs = client.about_flow(&target.flow, answer).await?.jobs;
+    if json {
+        let entry = |job: &Job| {
+            let mut entry = json::summary(job);
+            entry["submitted_before"] = job.submitted_before.into();
+            entry
+        };
+        display::to_stdout(&json::text(&jobs.iter().map(entry).collect()));
+    } else {
+        let row = |job: &Job| {
+            let fate = if job.submitted_before { format!("had one, {}", job.state().name()) } else { "new".into() };
+            vec![display::units::time_in(&zone, job.scheduled_for, "%F %T %:z"), job.id.clone(), fate]
+        };
+        display::table(&["TICK", "JOB", ""], jobs.iter().map(row), &[]);
+    }
+    if jobs.is_empty() {
+        display::warn("the schedule has no past tick in this range");
+    }
+    Ok(())
+}
+
+/// The first and last instants that a text stands for. They differ for a date, and for a time that the clocks repeat.
+fn extent(text: &str, zone: &TimeZone) -> Option<(Timestamp, Timestamp)> {
+    let pieces = Pieces::parse(text.trim()).ok()?;
+    let zone = match pieces.to_numeric_offset() {
+        Some(offset) => TimeZone::fixed(offset),
+        None => pieces.to_time_zone().ok()?.unwrap_or_else(|| zone.clone()),
+    };
+    let Some(time) = pieces.time() else {
+        let start = |date: jiff::civil::Date| zone.to_timestamp(date.at(0, 0, 0, 0)).ok();
+        let next_day = start(pieces.date().tomorrow().ok()?)?;
+        return Some((start(pieces.date())?, next_day.checked_sub(SignedDuration::from_secs(1)).ok()?));
+    };
+    let instants = zone.to_ambiguous_timestamp(pieces.date().to_datetime(time));
+    Some((instants.earlier().ok()?, instants.later().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ends_of_a_range_are_read_in_the_zone() {
+        let cases = [
+            ("2027-03-28", Some("2027-03-27T23:00:00Z 2027-03-28T21:59:59Z")),
+            (" 2027-01-05 06:00", Some("2027-01-05T05:00:00Z 2027-01-05T05:00:00Z")),
+            ("2027-10-31T02:30", Some("2027-10-31T00:30:00Z 2027-10-31T01:30:00Z")),
+            ("2027-01-05T06:00Z", Some("2027-01-05T06:00:00Z 2027-01-05T06:00:00Z")),
+            ("2027-02-30", None),
+            ("yesterday", None),
+        ];
+        for (text, expected) in cases {
+            let found = extent(text, &TimeZone::get("Europe/Berlin").unwrap());
+            assert_eq!(found.map(|(first, last)| format!("{first} {last}")).as_deref(), expected, "{text}");
+        }
+    }
 }

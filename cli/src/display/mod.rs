@@ -1,5 +1,6 @@
 //! What the command prints. Results go to standard output, the rest to standard error.
 
+pub mod flows;
 mod live;
 mod look;
 mod snippet;
@@ -59,9 +60,9 @@ pub fn jobs(jobs: &[Job], as_json: bool) {
         let state = steps::colour(job.state()).apply_to(job.state().name()).to_string();
         let (created, took) =
             (units::local_time(job.created_at, "%F %T"), units::span(job.started_at, job.finished_at));
-        vec![job.id.clone(), state, created, took, printable(&job.name)]
+        vec![job.id.clone(), state, created, took, printable(&job.name), steps::origin(job)]
     };
-    table(&["ID", "STATE", "SUBMITTED", "TOOK", "NAME"], jobs.iter().map(row), &[3]);
+    table(&["ID", "STATE", "SUBMITTED", "TOOK", "NAME", ""], jobs.iter().map(row), &[3]);
 }
 
 /// Cells that hold users' text must be [`printable`].

@@ -109,8 +109,22 @@ pub fn heading(job: &Job, width: usize, paint: impl Fn(Style) -> Style) -> Strin
     if measure_text_width(&line) <= width { line } else { format!("{title}\n{id}") }
 }
 
+/// The job's flow and tick, and who started it. Empty for a job file that the owner ran, as all of `phaseline run` are.
+pub fn origin(job: &Job) -> String {
+    let (by, tick) = (&job.submitted_by, units::local_time(job.scheduled_for, "%F %T %:z"));
+    printable(&match &job.flow {
+        Some(flow) if tick.is_empty() => format!("flow {} version {}, run by {by}", flow.name, job.flow_version),
+        Some(flow) => format!("flow {} version {}, scheduled for {tick} by {by}", flow.name, job.flow_version),
+        None if ["", "owner"].contains(&by.as_str()) => String::new(),
+        None => format!("submitted by {by}"),
+    })
+}
+
 pub fn summary(job: &Job, width: usize) -> String {
-    let mut out = heading(job, width, |style| style) + "\n";
+    let (mut out, origin) = (heading(job, width, |style| style) + "\n", origin(job));
+    if !origin.is_empty() {
+        out += &format!("{}\n", style(origin).dim());
+    }
     for row in table(job, '…', width, |style| style) {
         out += &match row.line() {
             line if row.remark.is_empty() || measure_text_width(&line) <= width => line + "\n",

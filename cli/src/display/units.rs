@@ -5,9 +5,11 @@ use phaseline_proto::instant;
 use prost_types::Timestamp;
 
 pub fn local_time(stamp: Option<Timestamp>, format: &str) -> String {
-    instant(stamp)
-        .map(|time| time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string())
-        .unwrap_or_default()
+    time_in(&TimeZone::system(), stamp, format)
+}
+
+pub fn time_in(zone: &TimeZone, stamp: Option<Timestamp>, format: &str) -> String {
+    instant(stamp).map(|time| time.to_zoned_datetime(zone.clone()).strftime(format).to_string()).unwrap_or_default()
 }
 
 /// Until now, if it has not ended; empty if it has not started.

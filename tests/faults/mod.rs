@@ -17,5 +17,5 @@ mod stopping;
 mod storage;
 mod storm;
 mod streaming;
-mod tools;
+pub mod tools;
 mod workers;

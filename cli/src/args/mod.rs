@@ -200,6 +200,9 @@ pub struct Report {
 
 #[derive(Args)]
 pub struct List {
+    /// Only the jobs of this flow
+    #[arg(long, value_name = "NAME", conflicts_with = "local")]
+    pub flow: Option<String>,
     /// How many jobs to show
     #[arg(long, default_value_t = 20)]
     pub limit: u32,

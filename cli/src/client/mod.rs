@@ -1,7 +1,9 @@
 //! The command's side of the gRPC service, whether the coordinator is remote or in this process.
 
 mod files;
+pub mod flows;
 mod follow;
+pub mod input;
 pub mod job_file;
 
 use std::time::Duration;

@@ -90,6 +90,23 @@ impl<'a> Faults<'a> {
         self.found.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.found.len()
+    }
+
+    /// Moves all but the first `count` faults to `file`.
+    pub fn place_in(&mut self, file: &str, count: usize) {
+        self.found.iter_mut().skip(count).for_each(|fault| file.clone_into(&mut fault.file));
+    }
+
+    pub fn any_in(&self, file: &str) -> bool {
+        self.found.iter().any(|fault| fault.file == file)
+    }
+
+    pub fn keep_only(&mut self, file: &str) {
+        self.found.retain(|fault| fault.file == file);
+    }
+
     pub fn is_full(&self) -> bool {
         self.found.len() >= MOST_FAULTS
     }

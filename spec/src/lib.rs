@@ -6,19 +6,24 @@ mod duration;
 mod job;
 mod pattern;
 pub mod plan;
+mod server_url;
 pub mod sql;
 mod storage;
-
+mod worker_reach;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use connection::ConnectionInfo;
 pub use diagnostic::Diagnostic;
 pub use duration::parse_duration;
-pub use job::{compile, decode, outline};
+pub use job::flow::{Attached, Declared, RunsOn, SCRIPT_PREFIX, Survey, compile_script, outline_flow, survey};
+pub use job::rename::{Renamed, rename_connections};
+pub use job::{compile, compile_flow, decode, env_reference, outline};
 pub use pattern::Pattern;
+pub use server_url::ServerUrl;
 pub use storage::{Credentials, StorageKind, StorageUrl, within_root};
+pub use worker_reach::worker_reach;
 
 /// A job file as a client holds it.
 #[derive(Debug, Clone, Copy)]
@@ -76,5 +81,7 @@ pub struct Surroundings<'a> {
 #[derive(Debug)]
 pub struct Compiled {
     pub plan: plan::Plan,
-    pub secrets: BTreeMap<String, String>,
+        pub secrets: BTreeMap<String, String>,
+    /// The attached scripts that take SQL text from a parameter.
+    pub open_scripts: BTreeSet<String>,
 }

@@ -48,7 +48,8 @@ impl Reader<'_> {
                 && draft.named_input.is_none()
                 && (parallel_transforms || datasets.implied(drafts, position, &[]).is_none());
             let is_source = draft.phase == Phase::Transform && !is_transparent;
-            datasets.supplies[position] = self.link_step(drafts, &datasets, position).unwrap_or(Supply::Made);
+            let supply = self.within(draft.script(), |reader| reader.link_step(drafts, &datasets, position));
+            datasets.supplies[position] = supply.unwrap_or(Supply::Made);
             datasets.transforms.extend(is_source.then_some(position));
             if datasets.ingests.last() == Some(&position) {
                 datasets.disable_ingests(drafts);
@@ -73,7 +74,7 @@ impl Reader<'_> {
         // An outline reads such a query even where it cannot tell that the step is off, and the two must agree.
         let is_outlined = matches!(&draft.work, Work::Script(it, Runner::Engine) if matches!(it.text, Text::Inline(_)));
         if !draft.is_enabled() || (is_off && !is_outlined) {
-            return Some(disable(&mut drafts[position]));
+            return Some(self.skip(drafts, position, certain.as_slice(), certain.as_ref()));
         }
 
         let at = if let Work::Script(source, _) = &draft.work { source.at() } else { draft.at };
@@ -96,7 +97,8 @@ impl Reader<'_> {
         reads.dedup();
 
         if is_off || reads.iter().any(|read| datasets.supply(drafts, read) == Supply::Disabled) {
-            return Some(disable(&mut drafts[position]));
+            reads.extend(certain);
+            return Some(self.skip(drafts, position, &reads, input.as_ref().filter(|_| uses_input)));
         }
         if uses_input && input.is_none() {
             return is_sure.then(|| self.faults.refuse(datasets.no_input(drafts, position)))?;
@@ -121,6 +123,28 @@ impl Reader<'_> {
         links.after.extend(waits);
         (links.reads, links.input) = (reads, input);
         Some(supply)
+    }
+
+    /// Disables a step. It must not miss a job only because a step with `runs_on` happens to stand above it.
+    fn skip(
+        &mut self,
+        drafts: &mut [Draft<'_>],
+        position: usize,
+        reads: &[DatasetRef],
+        input: Option<&DatasetRef>,
+    ) -> Supply {
+        let is_left_out = |read: &DatasetRef| drafts[read.step].is_left_out;
+        let draft = &drafts[position];
+        if draft.is_enabled() {
+            if let Some(input) = input.filter(|input| draft.named_input.is_none() && is_left_out(input)) {
+                let kind = if self.occasion.scheduled { "scheduled" } else { "manual" };
+                let message = format!("this step's input would be `{}`, which {kind} jobs leave out", input.name);
+                self.faults.add(Fault::new(draft.at, message).hint("name its input, or give it that step's `runs_on`"));
+            }
+            drafts[position].is_left_out = reads.iter().any(is_left_out);
+        }
+        drafts[position].disable();
+        Supply::Disabled
     }
 
     /// Rows that are routed to a dataset which nothing reads would be lost.
@@ -197,9 +221,4 @@ impl Datasets<'_> {
             }
         }
     }
-}
-
-fn disable(draft: &mut Draft<'_>) -> Supply {
-    draft.disable();
-    Supply::Disabled
 }

@@ -54,7 +54,11 @@ struct KeyGroup {
 }
 
 const GROUPS: &[KeyGroup] = &[
-    KeyGroup { keys: &["name", "needs", "execution", "continue_on_error"], fits: |_| true, place: "any step" },
+    KeyGroup {
+        keys: &["name", "needs", "execution", "runs_on", "continue_on_error"],
+        fits: |_| true,
+        place: "any step",
+    },
     KeyGroup {
         keys: &["timeout", "retries", "retry_interval", "retry_on", "idempotent"],
         fits: |_| true,

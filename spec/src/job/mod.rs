@@ -6,6 +6,7 @@ mod datasets;
 mod fields;
 mod file_options;
 mod files;
+pub mod flow;
 mod kind;
 mod order;
 mod params;
@@ -13,6 +14,7 @@ mod per_row;
 mod publish;
 mod purpose;
 mod references;
+pub mod rename;
 mod resolve;
 mod rows;
 mod schema;
@@ -36,7 +38,9 @@ use crate::yaml::{self, Mark, Node, Tree};
 use crate::{Compiled, Diagnostic, Document, FileUse, Outline, Surroundings};
 use action::{Runner, Work};
 use fields::{Field, Fields};
+use flow::{Attached, Declared};
 use params::Broken;
+pub use params::env_reference;
 pub use script::decode;
 use script::{Source, Text};
 use step::Draft;
@@ -54,7 +58,11 @@ const LONGEST_POOL: usize = 64;
 
 /// Reads and checks everything that needs neither scripts nor connections, and lists those.
 pub fn outline(document: Document<'_>) -> Result<Outline, Vec<Diagnostic>> {
-    walk(document, None, |reader, tree, job| {
+    outline_for(document, Occasion::default())
+}
+
+fn outline_for(document: Document<'_>, occasion: Occasion<'_>) -> Result<Outline, Vec<Diagnostic>> {
+    walk(document, None, occasion, |reader, tree, job| {
         let mut outline = Outline {
             blanked: reader.blank_connections(tree),
             used_connections: Vec::new(),
@@ -91,8 +99,18 @@ pub fn outline(document: Document<'_>) -> Result<Outline, Vec<Diagnostic>> {
 
 /// Refuses a document that still has `connections`.
 pub fn compile(document: Document<'_>, surroundings: &Surroundings<'_>) -> Result<Compiled, Vec<Diagnostic>> {
-    walk(document, Some(surroundings), |reader, _, job| {
-        let Job { mut plan, drafts, connections } = job;
+    compile_flow(document, surroundings, false, &[])
+}
+
+/// As [`compile`], for a job that a schedule may have started, and with its flow's scripts.
+pub fn compile_flow(
+    document: Document<'_>,
+    surroundings: &Surroundings<'_>,
+    scheduled: bool,
+    attached: &[Attached],
+) -> Result<Compiled, Vec<Diagnostic>> {
+    walk(document, Some(surroundings), Occasion { scheduled, attached, is_saving: false }, |reader, _, job| {
+        let Job { mut plan, drafts, connections, .. } = job;
         if let Some(field) = connections {
             reader.refuse_connections(field);
         }
@@ -104,14 +122,30 @@ pub fn compile(document: Document<'_>, surroundings: &Surroundings<'_>) -> Resul
             Purpose::Run | Purpose::Preview => steps.collect(),
         };
         assert!(plan.steps.len() == count || !reader.faults.is_empty(), "a step is only left out for a fault");
-        Compiled { secrets: reader.secrets_of(&plan), plan }
+        reader.compiled(plan)
     })
+}
+
+/// Why a file is read. The default is a job that someone submits.
+#[derive(Clone, Copy, Default)]
+struct Occasion<'a> {
+    scheduled: bool,
+    attached: &'a [Attached],
+    /// For a flow that is run later: values may be missing, and none may be a secret.
+    is_saving: bool,
+}
+
+impl<'a> Occasion<'a> {
+    fn saving(scheduled: bool, attached: &'a [Attached]) -> Self {
+        Self { scheduled, attached, is_saving: true }
+    }
 }
 
 /// Reads the job and hands it to `finish`, whose result counts only if neither found a fault.
 fn walk<T>(
     document: Document<'_>,
     surroundings: Option<&Surroundings<'_>>,
+    occasion: Occasion<'_>,
     finish: impl FnOnce(&mut Reader<'_>, &Tree, Job<'_>) -> T,
 ) -> Result<T, Vec<Diagnostic>> {
     let alone = |fault: Fault| vec![fault.in_file(document.file_name)];
@@ -121,9 +155,13 @@ fn walk<T>(
     let mut reader = Reader {
         document: Document { text: &text, ..document },
         surroundings,
+        occasion,
         faults,
         params: BTreeMap::new(),
         broken: Broken::default(),
+        awaited: Broken::default(),
+        declared: Vec::new(),
+        env_of_params: BTreeSet::new(),
         now: document.now.to_zoned_datetime(TimeZone::UTC),
         cells: 0,
         script_bytes: 0,
@@ -138,9 +176,15 @@ struct Reader<'a> {
     document: Document<'a>,
     /// Absent for an outline.
     surroundings: Option<&'a Surroundings<'a>>,
+    occasion: Occasion<'a>,
     faults: Faults<'a>,
     params: BTreeMap<String, Parameter>,
     broken: Broken,
+    /// Required parameters that a later run will give. Until then SQL gets a stand-in, and settings are passed over.
+    awaited: Broken,
+    /// These two are only filled when saving.
+    declared: Vec<Declared>,
+    env_of_params: BTreeSet<String>,
     now: ZonedDateTime,
     /// How much of the job's limits on `rows` and scripts is used.
     cells: usize,
@@ -152,6 +196,7 @@ struct Job<'n> {
     plan: Plan,
     drafts: Vec<Draft<'n>>,
     connections: Option<Field<'n>>,
+    has_fixed_name: bool,
 }
 
 /// A setting's text and its place.
@@ -186,11 +231,13 @@ impl Reader<'_> {
         };
         let parallel = self.parallel_phases(&fields);
         let mut drafts = self.steps(&fields)?;
-        if drafts.is_empty() && fields.sound {
+        if drafts.is_empty() && fields.sound && !self.occasion.is_saving {
             self.faults.add(Fault::new(root.at, "the job has no steps").hint(FIRST_STEP));
         }
         self.link(&mut drafts, &parallel, fields.sound);
-        Ok(Job { plan, drafts, connections: fields.get("connections") })
+        let has_fixed_name =
+            !fields.get("name").and_then(|field| field.node.text()).is_some_and(|it| it.contains("${"));
+        Ok(Job { plan, drafts, connections: fields.get("connections"), has_fixed_name })
     }
 
     /// The time zone may come from a parameter, and parameters are read in the time zone.
@@ -231,6 +278,10 @@ impl Reader<'_> {
             parallel.extend(self.each(field, |reader, item| reader.choice(item, &phases)).unwrap_or(Phase::ALL.into()));
         }
         parallel
+    }
+
+    fn compiled(&self, plan: Plan) -> Compiled {
+        Compiled { secrets: self.secrets_of(&plan), open_scripts: self.open_scripts(), plan }
     }
 
     fn secrets_of(&self, plan: &Plan) -> BTreeMap<String, String> {

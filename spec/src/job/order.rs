@@ -27,9 +27,13 @@ impl Reader<'_> {
         let names = self.names(drafts, sound);
         for position in 0..drafts.len() {
             let phase = drafts[position].phase;
-            let previous = position.checked_sub(1).filter(|_| !parallel.contains(&phase));
-            let mut after: Vec<usize> =
-                previous.filter(|&previous| drafts[previous].phase == phase).into_iter().collect();
+            let waits = match (parallel.contains(&phase), drafts[position].is_attached) {
+                (false, _) => 1,
+                (true, false) => 0,
+                (true, true) => position,
+            };
+            let earlier = (0..position).rev().take_while(|&earlier| drafts[earlier].phase == phase);
+            let mut after: Vec<usize> = earlier.filter(|&earlier| !drafts[earlier].is_attached).take(waits).collect();
             for need in std::mem::take(&mut drafts[position].needs) {
                 match self.need(drafts, &names, position, &need) {
                     Some(needed) => after.extend((drafts[needed].phase == phase).then_some(needed)),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Reader;
 use super::fields::{Field, Fields};
+use super::flow::Declared;
 use super::values::{Type, is_identifier};
 use crate::diagnostic::{Fault, Faults, nearest, shown};
 use crate::sql::{Parameter, Value};
@@ -31,6 +32,18 @@ impl Broken {
     }
 }
 
+impl FromIterator<String> for Broken {
+    fn from_iter<I: IntoIterator<Item = String>>(names: I) -> Self {
+        Self { all: false, names: names.into_iter().collect() }
+    }
+}
+
+/// The name in `${env.NAME}`, if that is the whole of `text`.
+pub fn env_reference(text: &str) -> Option<&str> {
+    let name = text.trim().strip_prefix("${")?.strip_suffix('}')?.trim().strip_prefix("env.")?;
+    Some(name).filter(|name| is_identifier(name))
+}
+
 struct Declaration<'n> {
     name: &'n str,
     kind: Type,
@@ -41,7 +54,8 @@ struct Declaration<'n> {
 impl Reader<'_> {
     pub(super) fn read_params(&mut self, job: &Fields<'_>) {
         self.params.clear();
-        self.broken = Broken::default();
+        self.declared.clear();
+        (self.broken, self.awaited) = Default::default();
         let entries = match job.get("params") {
             Some(field) => self.entries(field, "a map of names to defaults"),
             None => job.sound.then_some(&[][..]),
@@ -82,7 +96,16 @@ impl Reader<'_> {
     fn parameter(&mut self, entry: &Entry, was_misspelt: bool) -> Option<Parameter> {
         let declaration = self.declaration(entry)?;
         let name = declaration.name;
+        if self.occasion.is_saving {
+            self.note(&declaration);
+        }
+        if declaration.secret && self.occasion.is_saving {
+            return self.saved_secret(&declaration).map(|value| Parameter { value, secret: true });
+        }
+        let variable = declaration.default.and_then(|field| Some((env_reference(field.node.text()?)?, field.node.at)));
         let default = match declaration.default {
+            Some(_) if declaration.secret && self.document.params.contains_key(name) && variable.is_some() => None,
+            Some(_) if declaration.secret && variable.is_some() => Some(self.env_value(&declaration, variable?)?),
             Some(field) => Some(self.default_value(&declaration, field)?),
             None => None,
         };
@@ -90,12 +113,56 @@ impl Reader<'_> {
             (Some(given), _) => self.given_value(&declaration, given)?,
             (None, Some(default)) => default,
             (None, None) if was_misspelt => return None,
+            (None, None) if self.occasion.is_saving => {
+                self.awaited.names.insert(name.to_owned());
+                declaration.kind.stand_in(&self.now)
+            }
             (None, None) => {
                 let fault = Fault::new(entry.key.at, format!("the parameter `{name}` has no value"));
                 return self.faults.refuse(fault.hint(format!("pass -p {name}=VALUE, or give it a `default`")));
             }
         };
         Some(Parameter { value, secret: declaration.secret })
+    }
+
+    fn note(&mut self, declaration: &Declaration<'_>) {
+        let default = declaration.default.map(|field| match field.node.text() {
+            Some(text) => text.to_owned(),
+            None => serde_json::Value::from_iter(field.node.items().into_iter().map(Node::text)).to_string(),
+        });
+        let (name, kind) = (declaration.name.to_owned(), declaration.kind.name().to_owned());
+        self.declared.push(Declared { name, kind, default, secret: declaration.secret });
+    }
+
+    /// Those who can see a flow can read all of it, so it may only say where a secret is.
+    fn saved_secret(&mut self, declaration: &Declaration<'_>) -> Option<Value> {
+        let name = declaration.name;
+        let default = declaration.default.map(|field| (field.node.text().unwrap_or_default(), field.node.at));
+        let given = self.document.params.get(name).map(|text| (text.as_str(), Mark::default()));
+        let mut value = declaration.kind.stand_in(&self.now);
+        for (text, at) in default.into_iter().chain(given) {
+            let Some(variable) = env_reference(text) else {
+                let fault = Fault::new(at, format!("a flow cannot save a value of the secret parameter `{name}`"));
+                let hint = "store it with `phaseline env set NAME`, and write ${env.NAME} in its place";
+                return self.faults.refuse(fault.hint(hint));
+            };
+            value = self.env_value(declaration, (variable, at))?;
+            self.env_of_params.insert(variable.to_owned());
+        }
+        Some(value)
+    }
+
+    fn env_value(&mut self, declaration: &Declaration<'_>, (variable, at): (&str, Mark)) -> Option<Value> {
+        match self.document.env.get(variable) {
+            Some(text) => self.value(declaration, text, None, at),
+            // An outline is made where a cluster's values are not known.
+            None if self.surroundings.is_none() => Some(declaration.kind.stand_in(&self.now)),
+            None => {
+                let fault = Fault::new(at, format!("the environment parameter {variable} is not set"));
+                self.faults
+                    .refuse(fault.hint(format!("on a cluster, an admin sets it with `phaseline env set {variable}`")))
+            }
+        }
     }
 
     fn declaration<'n>(&mut self, entry: &'n Entry) -> Option<Declaration<'n>> {
@@ -127,7 +194,7 @@ impl Reader<'_> {
             let fault = Fault::new(field.node.at, "the only token that a default can hold is ${now}");
             return self
                 .faults
-                .refuse(fault.hint("use the other value where it is needed, or write $${ for a plain ${"));
+                .refuse(fault.hint("use the other value where it is needed, or write $${ for a plain ${; a `secret` one can be ${env.NAME}"));
         }
         let text = if text.contains("${") { self.expand(field, text)? } else { text.to_owned() };
         self.value(declaration, &text, None, field.node.at)

@@ -15,19 +15,20 @@ use crate::yaml::{Mark, Node, Style};
 /// Over the whole job; a file counts each time that it is used.
 const MOST_SCRIPT_BYTES: usize = 2 * crate::sql::MAX_SCRIPT_BYTES;
 const UNSET_VARIABLE: &str = "the environment parameter ";
-const NO_ENVIRONMENT: &str = "a job on a cluster cannot see the environment that it was submitted from; declare a \
-                              parameter with `secret: true`, and pass the value with -p";
+const NO_ENVIRONMENT: &str = "a job on a cluster cannot see the environment that it was submitted from; an admin stores \
+                              a value with `phaseline env set`, or declare a parameter with `secret: true`";
 
 type Parse = fn(&str, Dialect, Origin, Option<Scope<'_>>) -> Result<Script, Diagnostic>;
 
 pub struct Source<'n> {
     pub text: Text<'n>,
-    tokens: bool,
+    pub tokens: bool,
 }
 
 pub enum Text<'n> {
     Inline(&'n Node),
     File(Located),
+    Attached { name: String, sql: String },
 }
 
 impl Source<'_> {
@@ -35,6 +36,7 @@ impl Source<'_> {
         match &self.text {
             Text::Inline(node) => node.at,
             Text::File(path) => path.at,
+            Text::Attached { .. } => Mark::default(),
         }
     }
 }
@@ -88,9 +90,15 @@ impl Reader<'_> {
             Text::File(path) => {
                 (self.script_file(path)?, Origin { file: path.text.clone(), line: 1, line_for_line: true })
             }
+            Text::Attached { name, sql } => {
+                let sql = Cow::Borrowed(sql.trim_start_matches('\u{feff}'));
+                (sql, Origin { file: name.clone(), line: 1, line_for_line: true })
+            }
         };
         let lacks_env = self.surroundings.is_none() && text.contains("${env.");
-        if source.tokens && (lacks_env || self.broken.is_used_in(&text)) {
+        // A query on the engine is checked against the datasets, whose names a stand-in would miss.
+        let lacks_value = dialects == [Dialect::Engine] && self.awaited.is_used_in(&text);
+        if source.tokens && (lacks_env || lacks_value || self.broken.is_used_in(&text)) {
             return None;
         }
         let (mut scripts, mut first_fault) = (BTreeMap::new(), None);
@@ -104,14 +112,20 @@ impl Reader<'_> {
         match first_fault {
             _ if !scripts.is_empty() => Some(scripts),
             Some(mut diagnostic) => {
-                if self.document.env.is_empty() && diagnostic.message.starts_with(UNSET_VARIABLE) {
+                if self.document.env.is_empty()
+                    && !self.occasion.is_saving
+                    && diagnostic.message.starts_with(UNSET_VARIABLE)
+                {
                     diagnostic.hint = Some(NO_ENVIRONMENT.to_owned());
                 }
                 self.refuse_in_script(source, diagnostic)
             }
             None => {
                 let fault = Fault::new(source.at(), "this script has no statement");
-                self.faults.refuse(fault.hint("to switch a step off, give it `execution: disabled`"))
+                self.faults.refuse(match source.text {
+                    Text::Attached { .. } => fault,
+                    _ => fault.hint("to switch a step off, give it `execution: disabled`"),
+                })
             }
         }
     }
@@ -125,7 +139,7 @@ impl Reader<'_> {
                 diagnostic.column += indent(block).saturating_sub(indent(node.text().unwrap_or_default())) as u32;
             }
             Text::Inline(node) => (diagnostic.line, diagnostic.column) = (node.at.line, node.at.column),
-            Text::File(_) => {}
+            Text::File(_) | Text::Attached { .. } => {}
         }
         self.faults.push(diagnostic);
         None

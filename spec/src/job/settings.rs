@@ -38,7 +38,7 @@ impl Reader<'_> {
         if !text.contains("${") {
             return Some(text.to_owned());
         }
-        if self.broken.is_used_in(text) {
+        if self.broken.is_used_in(text) || self.awaited.is_used_in(text) {
             return None;
         }
         let fault = match sql::expand(text, self.scope(), verbatim) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::action::Work;
 use super::fields::{Field, Fields};
+use super::flow::RunsOn;
 use super::{Located, Reader, kind};
 use crate::Surroundings;
 use crate::diagnostic::Fault;
@@ -43,6 +44,10 @@ pub struct Draft<'n> {
     pub links: Links,
     /// For the job's report, if the step runs.
     pub warning: Option<String>,
+    /// It is one of a flow's scripts, and not in the file.
+    pub is_attached: bool,
+    /// It is disabled by its `runs_on`, or by that of a step that it reads.
+    pub is_left_out: bool,
 }
 
 /// What a step does with datasets, as far as its keys show.
@@ -66,6 +71,38 @@ pub struct Links {
 }
 
 impl Draft<'_> {
+    pub fn new(at: Mark, phase: Phase, name: Located, policy: Policy) -> Self {
+        Self {
+            at,
+            phase,
+            name,
+            has_true_name: true,
+            sound: true,
+            policy,
+            needs: Vec::new(),
+            named_input: None,
+            connection: None,
+            file: None,
+            work: Work::Unknown,
+            conversion: None,
+            role: Role::default(),
+            links: Links::default(),
+            warning: None,
+            is_attached: false,
+            is_left_out: false,
+        }
+    }
+
+    /// Its name, if it is an attached script.
+    pub fn script(&self) -> Option<String> {
+        self.is_attached.then(|| self.name.text.clone())
+    }
+
+    pub fn leave_out(&mut self) {
+        self.is_left_out = self.is_enabled();
+        self.policy.execution = Execution::Disabled;
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.policy.execution != Execution::Disabled
     }
@@ -98,17 +135,18 @@ impl Reader<'_> {
         let keys = kind::step_keys();
         let mut drafts = Vec::new();
         for phase in Phase::ALL {
-            let Some(field) = job.get(phase.name()).filter(|field| !field.node.is_null()) else { continue };
-            if matches!(field.node.value, Value::Map(_)) {
+            let field = job.get(phase.name()).filter(|field| !field.node.is_null());
+            if let Some(field) = field.filter(|field| matches!(field.node.value, Value::Map(_))) {
                 self.faults.add(field.wants_shape("a list of steps").hint("start each step with `- `"));
             }
-            for (number, node) in (1..).zip(field.node.items()) {
-                if drafts.len() == MOST_STEPS {
+            for (number, node) in (1..).zip(field.into_iter().flat_map(|field| field.node.items())) {
+                if drafts.len() >= MOST_STEPS {
                     return Err(Fault::new(node.at, format!("a job has at most {MOST_STEPS} steps")));
                 }
                 let fields = self.step_fields(node, &keys);
                 drafts.push(self.step(fields, phase, number, &defaults));
             }
+            drafts.extend(self.attached_steps(phase, &defaults));
         }
         Ok(drafts)
     }
@@ -126,25 +164,22 @@ impl Reader<'_> {
         let name = fields.get("name").map(|field| self.step_name(field));
         let needs = fields.get("needs").map_or(Some(Vec::new()), |field| self.each(field, Self::step_name));
         let named_input = fields.get("input").map(|field| self.step_name(field));
+        let has_true_name = !matches!(name, Some(None));
+        let name =
+            name.flatten().unwrap_or_else(|| Located { text: format!("{}_{number}", phase.name()), at: fields.at });
         let mut draft = Draft {
-            at: fields.at,
-            phase,
-            has_true_name: !matches!(name, Some(None)),
-            name: name
-                .flatten()
-                .unwrap_or_else(|| Located { text: format!("{}_{number}", phase.name()), at: fields.at }),
+            has_true_name,
             sound: fields.sound && needs.is_some() && !matches!(named_input, Some(None)),
-            policy: self.policy(&fields, defaults),
             needs: needs.unwrap_or_default(),
             named_input: named_input.flatten(),
-            connection: None,
-            file: None,
-            work: Work::Unknown,
-            conversion: None,
-            role: Role::default(),
-            links: Links::default(),
-            warning: None,
+            ..Draft::new(fields.at, phase, name, self.policy(&fields, defaults))
         };
+        match fields.get("runs_on").map_or(Some(RunsOn::All), |field| self.choice(field, &RunsOn::NAMED)) {
+            Some(runs_on) if runs_on.includes(self.occasion.scheduled) => {}
+            Some(_) => draft.leave_out(),
+            None => draft.policy.execution = Execution::Disabled,
+        }
+
         draft.work = kind.and_then(|kind| self.work(kind, &fields, &mut draft)).unwrap_or(Work::Unknown);
         draft
     }
@@ -201,7 +236,8 @@ impl Reader<'_> {
         let action = if draft.is_enabled() {
             if let Some(name) = &draft.connection {
                 let for_files = matches!(&draft.work, Work::Ready(Action::ReadFile(_) | Action::WriteFile(_)));
-                self.check_connection(name, surroundings, (!matches!(draft.work, Work::Unknown)).then_some(for_files))?;
+                let for_files = (!matches!(draft.work, Work::Unknown)).then_some(for_files);
+                self.within(draft.script(), |reader| reader.check_connection(name, surroundings, for_files))?;
             }
             let Work::Ready(action) = draft.work else { return None };
             action

@@ -32,6 +32,25 @@ impl Type {
         ("sql", Self::Sql),
     ];
 
+    pub fn name(self) -> &'static str {
+        Self::NAMED.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+
+    /// Takes the place of a value that is not known yet, so that SQL which uses it can be checked.
+    pub fn stand_in(self, now: &jiff::ZonedDateTime) -> Value {
+        match self {
+            Self::Text => Value::Text("1".into()),
+            Self::Int => Value::Int("1".into()),
+            Self::Decimal => Value::Decimal("1".into()),
+            Self::Boolean => Value::Boolean(true),
+            Self::Date => Value::Date(now.date()),
+            Self::Timestamp => Value::Timestamp(now.clone()),
+            Self::Name => Value::Name("x".into()),
+            Self::List => Value::List(vec![Self::Text.stand_in(now)]),
+            Self::Sql => Value::Sql("x".into()),
+        }
+    }
+
     /// Completes "the parameter takes …".
     pub fn wanted(self) -> &'static str {
         match self {

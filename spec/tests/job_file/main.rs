@@ -3,6 +3,7 @@
 mod chains;
 mod connections;
 mod files;
+mod flows;
 mod ordering;
 mod params;
 mod per_row;
@@ -69,6 +70,15 @@ fn compile(text: &str, params: &[(&str, &str)]) -> Result<Compiled, Vec<Diagnost
 }
 
 fn compile_for(purpose: Purpose, text: &str, params: &[(&str, &str)]) -> Result<Compiled, Vec<Diagnostic>> {
+    with_surroundings(purpose, text, params, phaseline_spec::compile)
+}
+
+fn with_surroundings<T>(
+    purpose: Purpose,
+    text: &str,
+    params: &[(&str, &str)],
+    read: impl FnOnce(Document<'_>, &Surroundings<'_>) -> T,
+) -> T {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let scripts = [
         ("refresh.sql", b"DELETE FROM cache;\nVACUUM;".to_vec()),
@@ -91,7 +101,7 @@ fn compile_for(purpose: Purpose, text: &str, params: &[(&str, &str)]) -> Result<
         connections: &connections.map(|(name, url)| (name.to_owned(), ConnectionInfo::from_url(url).unwrap())).into(),
         missing_connection_hint: "pass --connection {name}=URL",
     };
-    with_document(text, params, |document| phaseline_spec::compile(document, &surroundings))
+    with_document(text, params, |document| read(document, &surroundings))
 }
 
 #[track_caller]

@@ -1,12 +1,12 @@
 //! A job as the store holds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use phaseline_spec::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Person;
+use crate::access::{Caller, Person};
 use crate::machine::Job;
 use crate::time::Time;
 
@@ -33,6 +33,9 @@ pub struct Submission {
     /// Who wrote each of a flow's attached scripts, by step. They stand in for `authors` there.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub script_authors: BTreeMap<String, Person>,
+    /// The scripts that take SQL text from a parameter. Whoever can set that answers for them too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub open_scripts: BTreeSet<String>,
     /// The values that the plan's secrets stand for, encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sealed_secrets: Option<String>,
@@ -47,12 +50,29 @@ pub struct Submission {
 }
 
 impl Submission {
+    pub fn new(plan: Arc<Plan>, origin: Origin) -> Self {
+        Self {
+            plan,
+            files: Files::Uploaded(BTreeMap::new()),
+            origin,
+            authors: Vec::new(),
+            script_authors: BTreeMap::new(),
+            open_scripts: BTreeSet::new(),
+            sealed_secrets: None,
+            fingerprint: None,
+            traceparent: None,
+            bytes: 0,
+        }
+    }
+
     /// All who must hold a grant on a connection for this step to use it.
     pub fn sponsors(&self, step: &str) -> impl Iterator<Item = &Person> {
         let script_author = self.script_authors.get(step);
+        let stands_alone = script_author.is_some() && !self.open_scripts.contains(step);
+        let authors = if stands_alone { &[] } else { &self.authors[..] };
         // Whoever set a schedule did not choose the scripts that others attach later.
-        let starter = (script_author.is_none() || self.origin.scheduled_for.is_none()).then_some(&self.origin.by);
-        script_author.map_or(&self.authors[..], std::slice::from_ref).iter().chain(starter)
+        let starter = (!stands_alone || self.origin.scheduled_for.is_none()).then_some(&self.origin.by);
+        script_author.into_iter().chain(authors).chain(starter)
     }
 }
 
@@ -66,6 +86,12 @@ pub struct Origin {
     pub flow: Option<FlowVersion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scheduled_for: Option<Time>,
+}
+
+impl Origin {
+    pub fn manual(caller: &Caller) -> Self {
+        Self { by: caller.person.clone(), flow: None, scheduled_for: None }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

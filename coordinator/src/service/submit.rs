@@ -8,13 +8,13 @@ use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{self, Diagnostic, SubmitJobRequest};
 use phaseline_proto::{refusal, trace};
 use phaseline_spec::plan::{Action, PerRow, Plan, Purpose, RowWork};
-use phaseline_spec::{Compiled, Document, Pattern, Surroundings};
+use phaseline_spec::{Attached, Compiled, Document, Pattern, Surroundings, compile_flow, compile_script, outline};
 use tonic::Status;
 use tracing::Span;
 
 use super::Service;
+use super::flows::check::check_inputs;
 use super::permits::check_job;
-use super::report::report;
 use crate::access::{Caller, Person};
 use crate::committer::Command;
 use crate::machine::{Job, JobStatus};
@@ -26,7 +26,8 @@ use crate::time::Time;
 use crate::vault::job_place;
 
 const LONGEST_KEY: usize = 256;
-const DEFAULT_FILE_NAME: &str = "job.yaml";
+pub const DEFAULT_FILE_NAME: &str = "job.yaml";
+pub const REGISTER_HINT: &str = "register it with `phaseline connection add {name} URL`";
 /// All of a job's `sql_file`s together.
 const MOST_SCRIPT_BYTES: u64 = 128 << 20;
 /// Larger jobs are compiled off the threads that serve calls.
@@ -43,13 +44,38 @@ pub struct Order {
     /// As in [`Submission`].
     pub authors: Vec<Person>,
     pub script_authors: BTreeMap<String, Person>,
+    pub saved: Option<Saved>,
+}
+
+/// What a job takes from a flow, besides its file.
+pub enum Saved {
+    Flow {
+        attached: Vec<Attached>,
+        one_at_a_time: bool,
+        fingerprint: Option<String>,
+    },
+    /// The job is this script alone, to be validated.
+    Script(Attached),
 }
 
 impl Order {
     pub fn new(request: SubmitJobRequest, caller: &Caller) -> Self {
-        let origin = Origin { by: caller.person.clone(), flow: None, scheduled_for: None };
-        Self { request, origin, authors: Vec::new(), script_authors: BTreeMap::new() }
+        let origin = Origin::manual(caller);
+        Self { request, origin, authors: Vec::new(), script_authors: BTreeMap::new(), saved: None }
     }
+
+    fn attached(&self) -> &[Attached] {
+        match &self.saved {
+            None => &[],
+            Some(Saved::Flow { attached, .. }) => attached,
+            Some(Saved::Script(script)) => std::slice::from_ref(script),
+        }
+    }
+}
+
+/// Taken for the default, an unknown purpose would run what was only to be looked at.
+pub fn purpose(number: i32) -> Result<v1::Purpose, Status> {
+    number.try_into().map_err(|_| Status::invalid_argument("this release does not know the request's purpose"))
 }
 
 /// Keys that the coordinator makes for itself start with a control character, so no client's can meet them.
@@ -62,54 +88,23 @@ pub fn check_key(key: &str) -> Result<(), Status> {
 
 impl Service {
     /// Every job starts here. `caller` goes into the audit log.
-    pub(super) async fn submit(&self, caller: &Caller, order: Order, span: &Span) -> Result<v1::Job, Status> {
-        let (Order { mut request, origin, authors, script_authors }, project) = (order, caller.project.as_str());
-        if v1::Purpose::try_from(request.purpose).is_err() {
-            // Taken for the default, it would run what was only to be looked at.
-            return Err(Status::invalid_argument("this release does not know the request's purpose"));
-        }
-        let key = Some(std::mem::take(&mut request.idempotency_key)).filter(|key| !key.is_empty());
-        if request.file_name.is_empty() {
-            request.file_name = DEFAULT_FILE_NAME.into();
-        }
+    pub(super) async fn submit(&self, caller: &Caller, mut order: Order, span: &Span) -> Result<v1::Job, Status> {
+        let project = caller.project.as_str();
+        let key = Some(order.request.idempotency_key.clone()).filter(|key| !key.is_empty());
         let (id, now, registered) = (new_id(), self.0.clock.now(), self.project(project).await?);
-        self.check_room(project, &registered).await?;
-        let clock = origin.scheduled_for.unwrap_or(now);
-        let scripts = self.scripts(project, &mut request, &registered, clock).await?;
-        let fingerprint = key.as_ref().map(|_| {
-            let params = request.params.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
-            let scripts = scripts.values().map(Vec::as_slice);
-            self.0.vault.fingerprint(
-                [request.document.as_bytes(), &request.purpose.to_le_bytes()].into_iter().chain(params).chain(scripts),
-            )
-        });
-
-        let quick = request.document.len() + scripts.values().map(Vec::len).sum::<usize>() < QUICK_TO_COMPILE;
-        let compile = || self.compile(&request, &scripts, &registered, clock);
-        let Compiled { mut plan, secrets } = if quick { compile() } else { tokio::task::block_in_place(compile) }?;
-        if let Some(local) = self.0.settings.role.local() {
-            plan.pool.clone_from(&local.pool);
-        }
-        let mut submission = Submission {
-            plan: Arc::new(plan),
-            files: Files::Uploaded(BTreeMap::new()),
-            sealed_secrets: (!secrets.is_empty()).then(|| self.0.vault.seal(&job_place(&id), &json(&secrets))),
-            fingerprint: fingerprint.clone(),
-            traceparent: trace::traceparent(span),
-            bytes: 0,
-            origin,
-            authors,
-            script_authors,
-        };
-        check_job(&registered, &submission)?;
+        super::room::check_files(&order.request)?;
+        self.check_room(project, &registered, key.as_deref()).await?;
+        let (mut submission, secrets) = self.prepare(project, &registered, &mut order, now).await?;
+        submission.sealed_secrets = (!secrets.is_empty()).then(|| self.0.vault.seal(&job_place(&id), &json(&secrets)));
+        submission.traceparent = trace::traceparent(span);
         submission.files = match self.0.settings.role.local() {
             Some(local) => Files::Local(local.folder.clone()),
-            None => Files::Uploaded(self.inputs(project, &submission.plan, &mut request).await?),
+            None => Files::Uploaded(self.inputs(project, &submission.plan, &mut order.request).await?),
         };
 
         let audit = Box::new(self.audit(caller, "job.submit", &id, described(&submission)));
         let job = Job::new(submission.plan.clone(), JobStatus { created_at: now, ..JobStatus::default() });
-        let body = json(&submission);
+        let (body, fingerprint) = (json(&submission), submission.fingerprint.clone());
         submission.bytes = body.len();
         let record = Arc::new(Record {
             id: id.clone(),
@@ -125,44 +120,100 @@ impl Service {
                 record.id
             )));
         }
-        Ok(v1::Job { submitted_before: record.id != id, ..report(&record, &HashMap::new()) })
+        Ok(v1::Job { submitted_before: record.id != id, ..self.report_for(caller, &record, &HashMap::new()).await? })
     }
 
-    fn document<'a>(&'a self, request: &'a SubmitJobRequest, project: &'a Project, now: Time) -> Document<'a> {
-        Document {
-            file_name: &request.file_name,
-            text: &request.document,
-            params: &request.params,
-            now: jiff::Timestamp::from_microsecond(now.0).expect("the database's clock is within jiff's range"),
-            env: self.0.settings.role.local().map_or(&project.env, |local| &local.env),
-        }
-    }
-
-    fn compile(
+    /// Compiles an order, and checks that those who answer for it may run it. Also gives its secrets. Stores nothing.
+    pub(super) async fn prepare(
         &self,
-        request: &SubmitJobRequest,
-        scripts: &Scripts,
+        project: &str,
         registered: &Project,
+        order: &mut Order,
         now: Time,
-    ) -> Result<Compiled, Status> {
+    ) -> Result<(Submission, BTreeMap<String, String>), Status> {
+        if order.request.file_name.is_empty() {
+            order.request.file_name = DEFAULT_FILE_NAME.into();
+        }
+        let (order, clock) = (&*order, order.origin.scheduled_for.unwrap_or(now));
+        let scripts = self.scripts(project, order, registered, clock).await?;
+        let bytes = order.request.document.len() + scripts.values().map(Vec::len).sum::<usize>();
+        let quick = bytes + order.attached().iter().map(|script| script.sql.len()).sum::<usize>() < QUICK_TO_COMPILE;
+        let compile = || self.compile(order, &scripts, registered, clock);
+        let Compiled { mut plan, secrets, open_scripts } =
+            if quick { compile() } else { tokio::task::block_in_place(compile) }?;
+        if let Some(local) = self.0.settings.role.local() {
+            plan.pool.clone_from(&local.pool);
+        }
+        if let (Some(flow), Some(Saved::Flow { one_at_a_time, .. })) = (&order.origin.flow, &order.saved) {
+            check_inputs(&plan, &order.request.file_name, &order.request.files)?;
+            plan.name.clone_from(&flow.name);
+            plan.max_concurrent = plan.max_concurrent.or(one_at_a_time.then_some(1));
+        }
+        // A script that reads the job's datasets gets at whatever the file's steps do.
+        let readers = plan.steps.iter().filter(|step| !step.reads.is_empty());
+        let readers = readers.filter_map(|step| order.script_authors.get(&step.name));
+        let submission = Submission {
+            authors: order.authors.iter().chain(readers).cloned().collect(),
+            script_authors: order.script_authors.clone(),
+            open_scripts,
+            fingerprint: self.fingerprint(order, &scripts),
+            ..Submission::new(Arc::new(plan), order.origin.clone())
+        };
+        check_job(registered, &submission)?;
+        Ok((submission, secrets))
+    }
+
+    fn fingerprint(&self, Order { request, saved, .. }: &Order, scripts: &Scripts) -> Option<String> {
+        if let Some(Saved::Flow { fingerprint, .. }) = saved {
+            return fingerprint.clone();
+        }
+        (!request.idempotency_key.is_empty()).then(|| {
+            let params = request.params.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+            let scripts = scripts.values().map(Vec::as_slice);
+            self.0.vault.fingerprint(
+                [request.document.as_bytes(), &request.purpose.to_le_bytes()].into_iter().chain(params).chain(scripts),
+            )
+        })
+    }
+
+    pub(super) fn document<'a>(
+        &'a self,
+        file_name: &'a str,
+        text: &'a str,
+        params: &'a BTreeMap<String, String>,
+        project: &'a Project,
+        now: Time,
+    ) -> Document<'a> {
+        let now = jiff::Timestamp::from_microsecond(now.0).expect("the database's clock is within jiff's range");
+        let env = self.0.settings.role.local().map_or(&project.env, |local| &local.env);
+        Document { file_name, text, params, now, env }
+    }
+
+    fn compile(&self, order: &Order, scripts: &Scripts, registered: &Project, now: Time) -> Result<Compiled, Status> {
+        let request = &order.request;
         let missing_connection_hint = match self.0.settings.role.local() {
             Some(_) => "add it under `connections`, or pass --connection {name}=URL",
-            None => "register it with `phaseline connection add {name} URL`",
+            None => REGISTER_HINT,
         };
-        let purpose = match request.purpose() {
+        let purpose = match purpose(request.purpose)? {
             v1::Purpose::Run => Purpose::Run,
             v1::Purpose::Validate => Purpose::Validate,
             v1::Purpose::Preview => Purpose::Preview,
         };
-        let surroundings = Surroundings { purpose, scripts, connections: &registered.infos, missing_connection_hint };
-        phaseline_spec::compile(self.document(request, registered, now), &surroundings).map_err(refuse)
+        let around = Surroundings { purpose, scripts, connections: &registered.infos, missing_connection_hint };
+        let document = self.document(&request.file_name, &request.document, &request.params, registered, now);
+        let compiled = match &order.saved {
+            Some(Saved::Script(script)) => compile_script(document, &around, script),
+            _ => compile_flow(document, &around, order.origin.scheduled_for.is_some(), order.attached()),
+        };
+        compiled.map_err(refuse)
     }
 
     /// The content of each `sql_file` that was sent.
     async fn scripts(
         &self,
         project: &str,
-        request: &mut SubmitJobRequest,
+        Order { request, saved, .. }: &Order,
         registered: &Project,
         now: Time,
     ) -> Result<Scripts, Status> {
@@ -170,23 +221,28 @@ impl Service {
         if request.files.is_empty() {
             return Ok(scripts);
         }
-        for script in phaseline_spec::outline(self.document(request, registered, now)).map_err(refuse)?.scripts {
-            let content = match request.files.get(&script.path).and_then(|file| file.source.as_ref()) {
+        let document = self.document(&request.file_name, &request.document, &request.params, registered, now);
+        let paths: Vec<_> = match saved {
+            // A flow's files are small, and all at hand.
+            Some(_) => request.files.keys().cloned().collect(),
+            None => outline(document).map_err(refuse)?.scripts.into_iter().map(|script| script.path).collect(),
+        };
+        for path in paths {
+            let content = match request.files.get(&path).and_then(|file| file.source.as_ref()) {
                 None => continue,
-                Some(_) if scripts.contains_key(&script.path) => continue,
+                Some(_) if scripts.contains_key(&path) => continue,
                 Some(Source::Content(content)) => content.clone(),
                 Some(Source::UploadId(id)) => {
-                    let upload = self.find_upload(project, id, &script.path).await?;
+                    let upload = self.find_upload(project, id, &path).await?;
                     room = room.checked_sub(upload.size).ok_or_else(|| {
                         let limit = MOST_SCRIPT_BYTES >> 20;
-                        let problem =
-                            format!("with {}, the job's scripts pass {limit} MiB; split the job", script.path);
+                        let problem = format!("with {path}, the job's scripts pass {limit} MiB; split the job");
                         Status::invalid_argument(problem)
                     })?;
                     self.read_upload(&upload).await?
                 }
             };
-            scripts.insert(script.path, content);
+            scripts.insert(path, content);
         }
         Ok(scripts)
     }
@@ -254,7 +310,7 @@ fn described(Submission { plan, origin, .. }: &Submission) -> String {
     }
 }
 
-fn refuse(diagnostics: Vec<phaseline_spec::Diagnostic>) -> Status {
+pub fn refuse(diagnostics: Vec<phaseline_spec::Diagnostic>) -> Status {
     refusal::to_status(diagnostics.into_iter().map(diagnostic))
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use phaseline_spec::ServerUrl;
 
 const ALWAYS_KNOWN: [&str; 2] = ["connect_timeout", "transaction"];
 const ENCODE: &str = "write special characters in a password percent-encoded, such as %2F for /";
@@ -26,10 +27,8 @@ impl Url {
     /// `url` is what follows the scheme and its colon.
     pub fn parse(url: &str, known_parameters: &[&str]) -> Result<Self, String> {
         let url = url.strip_prefix("//").ok_or("its scheme must be followed by //")?;
-        let before_path = url.split('/').next().unwrap_or_default();
-        let (login, rest) = before_path.rfind('@').map_or(("", url), |at| (&url[..at], &url[at + 1..]));
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (server, database) = place.split_once('/').unwrap_or((place, ""));
+        let url = ServerUrl::cut(url);
+        let ServerUrl { user, password, servers: server, database, .. } = url;
         if database.contains('@') {
             return Err(format!("it has an @ after a /; {ENCODE}"));
         }
@@ -42,14 +41,13 @@ impl Url {
         }
         let port = (!port.is_empty()).then(|| port.parse().map_err(|_| format!("its port is not a number; {ENCODE}")));
         let (known, mut parameters) = ([known_parameters, &ALWAYS_KNOWN].concat(), BTreeMap::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').ok_or_else(|| format!("a parameter has no value; {ENCODE}"))?;
+        for pair in url.parameters() {
+            let (key, value) = pair.ok_or_else(|| format!("a parameter has no value; {ENCODE}"))?;
             if !known.contains(&key) {
                 return Err(format!("unknown parameter `{key}`; the parameters are {}", known.join(", ")));
             }
             parameters.insert(key.to_owned(), decoded(value)?);
         }
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let [user, password, host, database] = [user, password, host, database].map(decoded);
         Ok(Self {
             user: user?,

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use phaseline_spec::ServerUrl;
 use tokio_postgres::Config;
 
 use super::tls::{Mode, Tls};
@@ -85,22 +86,19 @@ impl Address {
     fn read(url: &str, product: Product) -> Result<Self, String> {
         let (scheme, known) = (product.scheme(), product.parameters());
         let url = url.strip_prefix("//").ok_or_else(|| format!("it must start with {scheme}://"))?;
-        let before_path = url.split('/').next().unwrap_or_default();
-        let (login, rest) = before_path.rfind('@').map_or(("", url), |at| (&url[..at], &url[at + 1..]));
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
+        let url = ServerUrl::cut(url);
+        let ServerUrl { user, password, servers: hosts, database, .. } = url;
         if database.contains('@') {
             return Err(format!("it has an @ after a /; {ENCODE}"));
         }
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
 
         let mut values = BTreeMap::new();
         for (key, value) in [("user", user), ("password", password), ("dbname", database)] {
             values.insert(key, decoded(value)?);
         }
         let mut hosts = hosts.split(',').map(|text| host_and_port(text, product)).collect::<Result<Vec<_>, _>>()?;
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').ok_or_else(|| format!("a parameter has no value; {ENCODE}"))?;
+        for pair in url.parameters() {
+            let (key, value) = pair.ok_or_else(|| format!("a parameter has no value; {ENCODE}"))?;
             if !known.contains(&key) {
                 return Err(format!("unknown parameter `{key}`; the parameters are {}", known.join(", ")));
             }

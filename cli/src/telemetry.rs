@@ -41,7 +41,8 @@ pub fn start(role: Option<&str>) -> Telemetry {
     let exports = spans.is_some();
     let wanted = filter_fn(move |metadata| match metadata.is_span() {
         true => exports && metadata.target().starts_with("phaseline"),
-        false => levels.would_enable(metadata.target(), metadata.level()),
+        // Libraries log statements, servers' messages and logins, with the secrets in them.
+        false => metadata.target().starts_with("phaseline") && levels.would_enable(metadata.target(), metadata.level()),
     });
     tracing_subscriber::registry().with(lines).with(spans).with(wanted).init();
     Telemetry(provider.unwrap_or_else(|error| {

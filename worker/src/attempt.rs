@@ -9,6 +9,8 @@ use phaseline_proto::v1::{self, LogChunk, LogLine, Passed};
 use phaseline_values::{Failure, Result};
 use tokio_util::sync::CancellationToken;
 
+use crate::mask::Mask;
+
 const LONGEST_TEXT: usize = 4 << 10;
 const MOST_LOG_BYTES: usize = 256 << 10;
 /// Counted for each line besides its text.
@@ -35,7 +37,7 @@ struct Ahead {
 #[derive(Default)]
 struct Log {
     step: String,
-    secrets: Vec<String>,
+    mask: Mask,
     open: Vec<LogLine>,
     unsent: Vec<LogChunk>,
     chunks: u32,
@@ -80,16 +82,12 @@ impl Attempt {
     pub fn enter_step<'a>(&self, name: &str, secrets: impl IntoIterator<Item = &'a String>) {
         let mut log = self.lock();
         log.step = name.into();
-        log.secrets = secrets.into_iter().filter(|secret| !secret.is_empty()).cloned().collect();
-        // A secret that holds another goes first.
-        log.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        log.mask = Mask::new(secrets);
     }
 
     /// Masks secrets, which a database may repeat in a message, and bounds the length.
     pub fn presentable(&self, mut text: String) -> String {
-        for secret in &self.lock().secrets {
-            text = text.replace(secret, "***");
-        }
+        text = self.lock().mask.apply(text);
         if text.len() > LONGEST_TEXT {
             text.truncate(text.floor_char_boundary(LONGEST_TEXT));
             text.push('…');

@@ -4,6 +4,7 @@ mod attempt;
 mod exchange;
 mod heartbeat;
 mod intake;
+mod mask;
 mod operator;
 mod outcome;
 mod receipts;

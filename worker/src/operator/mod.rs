@@ -17,6 +17,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use jiff::tz::TimeZone;
 use phaseline_engine::Intake;
 use phaseline_proto::v1::{self, ErrorKind, Success};
+use phaseline_spec::ConnectionInfo;
 use phaseline_spec::plan::{Action, Convert, PerRow, RowWork, Rows, Step};
 use phaseline_spec::sql::{Bindings, Script};
 use phaseline_values::column::{self, Spelling};
@@ -117,6 +118,7 @@ impl Operator<'_> {
 
     /// The larger futures are boxed, so that a plain script does not pay for their size.
     async fn run(&self) -> Result<Success> {
+        self.check_connections()?;
         let mut outputs = Outputs::new(self);
         let mut success = Success::default();
         match &self.step.action {
@@ -141,10 +143,30 @@ impl Operator<'_> {
             Action::Check(query) => Box::pin(self.check(query)).await?,
             Action::Inspect(action) => {
                 let storage = self.task.attempt.unless_stopped(Box::pin(self.inspect_storage(action))).await?;
-                success.notes = Box::pin(self.inspect(action)).await?.into_iter().chain(storage).collect();
+                let notes = Box::pin(self.inspect(action)).await?.into_iter().chain(storage);
+                success.notes = notes.map(|note| self.task.attempt.presentable(note)).collect();
             }
         }
         outputs.finish(success).await
+    }
+
+    /// A connection may be removed, or pointed at another kind of database, while its jobs wait.
+    fn check_connections(&self) -> Result<()> {
+        let (action, url) = (&self.step.action, &self.given.connection_url);
+        let gone = |name| format!("the connection `{name}` was removed after the job was submitted; add it, and rerun");
+        let is_suited = || match ConnectionInfo::from_url(url) {
+            // Its values would be quoted by another database's rules.
+            Ok(ConnectionInfo::Database { dialect, .. }) => action.scripts().iter().all(|it| it.dialect == dialect),
+            other => other.is_err(),
+        };
+        Err(Failure::connection(match (action.connection(), action.storage(), &self.given.file) {
+            (Some(name), ..) if url.is_empty() => gone(name),
+            (_, Some(name), Some(v1::operator::File::StorageUrl(url))) if url.is_empty() => gone(name),
+            (Some(name), ..) if !is_suited() => {
+                format!("the connection `{name}` is of another kind than when the job was submitted; submit it again")
+            }
+            _ => return Ok(()),
+        }))
     }
 
     fn zone(&self) -> Result<TimeZone> {

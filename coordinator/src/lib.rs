@@ -4,11 +4,13 @@
 
 mod access;
 mod cache;
+mod caps;
 mod committer;
 mod connections;
 mod dispatcher;
 mod janitor;
 mod kept;
+mod keys;
 mod machine;
 mod paths;
 mod project;
@@ -24,7 +26,7 @@ mod watchers;
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 pub use service::diagnostic;
 pub use settings::{Local, Role, Settings};
 pub use store::Database;
@@ -60,6 +62,7 @@ struct Context {
     tokens: kept::Kept<store::Credential>,
     watchers: watchers::Watchers,
     timers: sweeper::Timers,
+    backlogs: service::Backlogs,
     inbox: mpsc::Sender<Request>,
     /// No job that is kept has an id before this one.
     oldest_job: watch::Sender<String>,
@@ -74,11 +77,7 @@ impl Coordinator {
         let store = Store::open(&settings.database)
             .await
             .with_context(|| format!("cannot open the state database {}", settings.database))?;
-        let vault = vault::Vault::new(&settings.secret_key);
-        ensure!(
-            store.fixed_setting("secret_key_id", vault.key_id()).await? == vault.key_id(),
-            "the secret key is not the one that this state database was set up with"
-        );
+        let vault = keys::open_vault(&store, &settings.secret_key).await?;
         let installation = store.fixed_setting("installation", &paths::new_id()).await?;
         let (inbox, requests) = mpsc::channel(INBOX);
         let context = Arc::new(Context {
@@ -89,6 +88,7 @@ impl Coordinator {
             tokens: Default::default(),
             watchers: Default::default(),
             timers: sweeper::Timers::new(),
+            backlogs: Default::default(),
             oldest_job: Default::default(),
             chores: TaskTracker::new(),
             closing: CancellationToken::new(),

@@ -8,7 +8,7 @@ use phaseline_spec::ConnectionInfo;
 use crate::access::{EVERYONE, Person};
 use crate::connections::target;
 use crate::store::{self, ProjectSettings};
-use crate::{Context, vault};
+use crate::{Context, keys, vault};
 
 #[derive(Default)]
 pub struct Project {
@@ -47,6 +47,7 @@ impl Context {
 
     async fn read_project(&self, name: &str) -> store::Result<Option<Project>> {
         let Some(stored) = self.store.project(name, self.scope()).await? else { return Ok(None) };
+        self.vault.seal_with(&stored.key_id).map_err(keys::lacking)?;
         let open = |place: String, sealed| self.vault.open(&place, sealed).map_err(|e| sqlx::Error::Decode(e.into()));
         let (mut project, mut targets) = (Project { settings: stored.settings, ..Project::default() }, BTreeMap::new());
         for (key, connection) in &stored.connections {

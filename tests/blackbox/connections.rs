@@ -1,7 +1,7 @@
 //! How a job gets its connections, and where their passwords must not be.
 
 use super::site::Site;
-use crate::harness::{ClosedPort, Cluster, Database, Folder, Process, unique, until};
+use crate::harness::{Bucket, ClosedPort, Cluster, Database, Folder, Process, unique};
 
 const MARK: &str = "pre: [{connection: sales-dw, sql: CREATE TABLE mark (n int)}]";
 
@@ -59,14 +59,46 @@ fn a_cluster_uses_its_own_connections_and_never_gets_the_files() {
 }
 
 #[test]
-fn a_queue_message_holds_ids_only() {
-    let (cluster, closed, password) = (Cluster::start(1, 0), ClosedPort::new(), unique("hush"));
-    cluster.connect("sales-dw", &format!("postgres://etl:{password}@{}/dw", closed.address()));
-    let id = cluster.submit(MARK);
-    until("the task's message", || cluster.waiting_messages() == 1);
-    let message = cluster.take_message();
-    assert!(message.contains(&id), "{message}");
-    assert!(!message.contains(&password) && !message.contains("CREATE TABLE"), "{message}");
+fn connections_are_tested_granted_and_removed() {
+    let (mut cluster, db, closed) = (Cluster::start(1, 0), Database::postgres(""), ClosedPort::new());
+    let (maria, bucket) = (Database::mariadb(""), Bucket::with(&[]));
+    let folder = |name| format!("file://{}", cluster.folder.path(name).display());
+    let connections = [
+        ("db", db.url.clone(), 0, "works"),
+        ("maria", maria.url.clone(), 0, "works"),
+        ("lake", bucket.url.clone(), 0, "works"),
+        ("share", folder(""), 0, "works"),
+        ("down", format!("postgres://etl@{}/dw", closed.address()), 1, "cannot connect"),
+        ("absent", format!("{}_absent", db.url), 1, "does not exist"),
+        ("denied", bucket.url.replace(&bucket.secret, "swordfish"), 1, "denied access"),
+        ("nowhere", folder("nowhere"), 1, "cannot be opened"),
+    ];
+    connections.iter().for_each(|(name, url, ..)| cluster.connect(name, url));
+    cluster.phaseline(&["connection", "test", "db"]).refuses(&["no worker of the pool `default`"]);
+    cluster.phaseline(&["list"]).says("cancelled");
+
+    [("gone", &db.url), ("moved", &db.url), ("lost", &bucket.url)].iter().for_each(|it| cluster.connect(it.0, it.1));
+    let waiting = cluster.submit(
+        "ingest: [{connection: gone, sql: SELECT 1}, {connection: lost, file: a.csv}, {connection: moved, sql: SELECT 1}]",
+    );
+    cluster.phaseline(&["connection", "remove", "gone"]).exits(0);
+    cluster.phaseline(&["connection", "remove", "lost"]).exits(0);
+    cluster.phaseline(&["connection", "change", "moved", "--url", &maria.url]).exits(0);
+    cluster.add_worker(&[]);
+    let report = cluster.wait(&waiting);
+    for (step, says) in [("ingest_1", "`gone` was removed"), ("ingest_2", "`lost` was removed"), ("ingest_3", "kind")] {
+        assert!(report.message(step).contains(says), "{report:?}");
+    }
+
+    cluster.phaseline(&["settings", "set", "sql-scripts", "off"]).exits(0);
+    for (name, _, code, says) in &connections {
+        cluster.phaseline(&["connection", "test", name]).exits(*code).says(says);
+    }
+    let runner = cluster.token("ann", "runner");
+    for (change, code, says) in [("grant", 0, "works"), ("revoke", 2, "ann may not use")] {
+        cluster.phaseline(&["connection", change, "db", "ann"]).exits(0);
+        cluster.phaseline_as(&runner, &cluster.folder, &["connection", "test", "db"]).exits(code).says(says);
+    }
 }
 
 /// A role that can only log in. It is dropped with this.

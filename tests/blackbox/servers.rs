@@ -21,7 +21,7 @@ fn a_bad_setting_is_refused_by_name() {
         ("coordinator", "DATABASE_URL", &format!("mysql://etl:hunter2@{closed}/x"), &["PHASELINE_DATABASE_URL"]),
         ("coordinator", "DATABASE_URL", &format!("postgres://etl:hunter2@{closed}/x"), &["state database", &closed]),
         ("coordinator", "SECRET_KEY", "hunter2", &["64 hex digits", "openssl rand"]),
-        ("coordinator", "SECRET_KEY", &"77".repeat(32), &["secret key is not the one"]),
+        ("coordinator", "SECRET_KEY", &"77".repeat(32), &["secret key", "is missing"]),
         ("coordinator", "ADMIN_TOKEN", "", &["PHASELINE_ADMIN_TOKEN"]),
         ("coordinator", "ADMIN_TOKEN", cluster.setting("WORKER_TOKEN"), &["must differ"]),
         ("coordinator", "AMQP_URL", &format!("http://etl:hunter2@{closed}"), &["amqp://"]),

@@ -25,7 +25,7 @@ post: [{name: broken, connection: db, sql: UPDATE private SET a = a::int}]";
 
 /// Spans, each with the name of its service.
 #[derive(Clone, Default)]
-struct Collector(Arc<Mutex<Vec<(String, Span)>>>);
+pub struct Collector(Arc<Mutex<Vec<(String, Span)>>>);
 
 #[tonic::async_trait]
 impl TraceService for Collector {
@@ -60,12 +60,17 @@ fn exporting_to(address: &str, protocol: &str) -> [(String, String); 3] {
 
 impl Collector {
     /// Also returns the variables that send spans to it.
-    fn start() -> (Self, [(String, String); 3]) {
+    pub fn start() -> (Self, [(String, String); 3]) {
         let (collector, _inside) = (Self::default(), runtime().enter());
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let variables = exporting_to(&incoming.local_addr().unwrap().to_string(), "grpc");
         runtime().spawn(Server::builder().serve_with_incoming(TraceServiceServer::new(collector.clone()), incoming));
         (collector, variables)
+    }
+
+    /// All that it has got, to be searched.
+    pub fn text(&self) -> String {
+        format!("{:#?}", self.0.lock().unwrap())
     }
 
     /// For each span, the way to it from its root, as `service: name > service: name`. `None` while a parent is missing.

@@ -2,33 +2,123 @@
 
 use phaseline_proto::v1;
 use phaseline_proto::v1::settings_service_server::SettingsService;
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status};
 
-use super::{Reply, Service};
+use super::{Call, LONGEST_NAME, Reply, Service};
+use crate::store::{AuditEntry, Change};
+use crate::vault::env_place;
+
+const MOST_ENV: usize = 500;
+const LONGEST_ENV_VALUE: usize = 16 << 10;
+
+/// A bad name is not repeated: with two arguments swapped, it is a secret.
+fn check_env_name(name: &str) -> Result<(), Status> {
+    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(());
+    }
+    let rule = format!("an environment parameter's name must be 1 to {LONGEST_NAME} ASCII letters, digits or `_`");
+    Err(Status::invalid_argument(rule))
+}
+
+impl Service {
+    pub(super) async fn begin_change(&self) -> Result<Change, Status> {
+        self.stored(self.0.store.change()).await
+    }
+
+    /// Returns once every coordinator goes by the project as it is now.
+    pub(super) async fn commit_to_project(&self, change: Change, audit: AuditEntry) -> Result<(), Status> {
+        self.stored(change.commit(&audit)).await?;
+        self.0.let_change_spread().await;
+        Ok(())
+    }
+
+    async fn shown_settings(&self, project: &str) -> Reply<v1::Settings> {
+        let settings = self.project(project).await?.settings;
+        Ok(Response::new(v1::Settings {
+            sql_scripts: Some(settings.sql_scripts),
+            max_running_steps: Some(settings.max_running_steps),
+            max_queued_jobs: Some(settings.max_queued_jobs),
+        }))
+    }
+}
 
 #[tonic::async_trait]
 impl SettingsService for Service {
-    async fn get_settings(&self, _request: Request<()>) -> Reply<v1::Settings> {
-        Err(Status::unimplemented("GetSettings"))
+    async fn get_settings(&self, request: Request<()>) -> Reply<v1::Settings> {
+        self.shown_settings(&Call::new(request)?.caller.project).await
     }
 
-    async fn update_settings(&self, _request: Request<v1::Settings>) -> Reply<v1::Settings> {
-        Err(Status::unimplemented("UpdateSettings"))
+    async fn update_settings(&self, request: Request<v1::Settings>) -> Reply<v1::Settings> {
+        let Call { caller, message, .. } = Call::new(request)?;
+        if message.max_running_steps.or(message.max_queued_jobs).is_some() && !caller.is_owner() {
+            return Err(Status::permission_denied(
+                "a project's limits need the owner's token, which is the coordinators' PHASELINE_ADMIN_TOKEN",
+            ));
+        }
+        let all = [
+            ("sql_scripts", message.sql_scripts.map(u32::from)),
+            ("max_running_steps", message.max_running_steps),
+            ("max_queued_jobs", message.max_queued_jobs),
+        ];
+        let given: Vec<_> = all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        if !given.is_empty() {
+            let (mut change, mut said) = (self.begin_change().await?, Vec::new());
+            for (name, value) in given {
+                self.stored(change.set_project_setting(&caller.project, name, value)).await?;
+                said.push(format!("{name}={value}"));
+            }
+            let audit = self.audit(&caller, "settings.change", &caller.project, said.join(", "));
+            self.commit_to_project(change, audit).await?;
+        }
+        self.shown_settings(&caller.project).await
     }
 
-    async fn set_env(&self, _request: Request<v1::SetEnvRequest>) -> Reply<()> {
-        Err(Status::unimplemented("SetEnv"))
+    async fn set_env(&self, request: Request<v1::SetEnvRequest>) -> Reply<()> {
+        let Call { caller, message: v1::SetEnvRequest { name, value }, .. } = Call::new(request)?;
+        check_env_name(&name)?;
+        if value.len() > LONGEST_ENV_VALUE || value.contains('\0') {
+            let rule =
+                format!("an environment parameter's value is text of up to {LONGEST_ENV_VALUE} bytes, with no NUL");
+            return Err(Status::invalid_argument(rule));
+        }
+        let project = self.project(&caller.project).await?;
+        if project.env.len() >= MOST_ENV && !project.env.contains_key(&name) {
+            let full = format!("a project may have {MOST_ENV} environment parameters; remove one first");
+            return Err(Status::resource_exhausted(full));
+        }
+        let sealed = self.0.vault.seal(&env_place(&caller.project, &name), &value);
+        let mut change = self.begin_change().await?;
+        self.stored(change.put_env(&caller.project, &name, &sealed)).await?;
+        self.commit_to_project(change, self.audit(&caller, "env.set", &name, String::new())).await.map(Response::new)
     }
 
-    async fn remove_env(&self, _request: Request<v1::RemoveEnvRequest>) -> Reply<()> {
-        Err(Status::unimplemented("RemoveEnv"))
+    async fn remove_env(&self, request: Request<v1::RemoveEnvRequest>) -> Reply<()> {
+        let Call { caller, message: v1::RemoveEnvRequest { name }, .. } = Call::new(request)?;
+        check_env_name(&name)?;
+        if !self.project(&caller.project).await?.env.contains_key(&name) {
+            let absent = format!("there is no environment parameter `{name}`; `phaseline env list` shows them");
+            return Err(Status::not_found(absent));
+        }
+        let mut change = self.begin_change().await?;
+        self.stored(change.remove_env(&caller.project, &name)).await?;
+        self.commit_to_project(change, self.audit(&caller, "env.remove", &name, String::new())).await.map(Response::new)
     }
 
-    async fn list_env(&self, _request: Request<()>) -> Reply<v1::ListEnvResponse> {
-        Err(Status::unimplemented("ListEnv"))
+    async fn list_env(&self, request: Request<()>) -> Reply<v1::ListEnvResponse> {
+        let project = self.project(&Call::new(request)?.caller.project).await?;
+        Ok(Response::new(v1::ListEnvResponse { names: project.env.keys().cloned().collect() }))
     }
 
-    async fn rotate_key(&self, _request: Request<()>) -> Reply<v1::RotateKeyResponse> {
-        Err(Status::unimplemented("RotateKey"))
+    async fn rotate_key(&self, request: Request<()>) -> Reply<v1::RotateKeyResponse> {
+        let caller = Call::new(request)?.caller;
+        // This fails on a coordinator that was left behind with older keys, which must not turn the rotation back.
+        self.project(&caller.project).await?;
+        let audit = |action, key_id: &str| self.audit(&caller, action, key_id, String::new());
+        let secrets = self.stored(self.0.rotate_key(audit)).await?.ok_or_else(|| {
+            Status::aborted(
+                "another coordinator is rotating to another key; give them all the same PHASELINE_SECRET_KEY",
+            )
+        })?;
+        Ok(Response::new(v1::RotateKeyResponse { key_id: self.0.vault.newest().id.clone(), secrets }))
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use sqlx::Row;
 
-use super::{Result, Store};
+use super::rotation::SEALING_KEY;
+use super::{Result, Store, query};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ProjectSettings {
@@ -17,6 +18,8 @@ pub struct ProjectSettings {
 #[derive(Default)]
 pub struct StoredProject {
     pub settings: ProjectSettings,
+    /// The id of the key that seals new secrets, in every project.
+    pub key_id: String,
     pub connections: BTreeMap<String, StoredConnection>,
     /// Sealed values.
     pub env: BTreeMap<String, String>,
@@ -32,21 +35,23 @@ pub struct StoredConnection {
 
 impl Store {
     pub async fn project(&self, name: &str, scope: &str) -> Result<Option<StoredProject>> {
-        let sql = "SELECT 'project', CAST(sql_scripts AS text), '', max_running_steps, max_queued_jobs
+        let sql = format!(
+            "SELECT 'project', CAST(sql_scripts AS text), {SEALING_KEY}, max_running_steps, max_queued_jobs
                    FROM projects WHERE name = $1
                    UNION ALL SELECT 'connection', name, sealed_url, id, max_concurrent
                    FROM connections WHERE project = $1 AND scope = $2
                    UNION ALL SELECT 'grant', c.name, p.name, p.id, 0 FROM connections c
                    JOIN connection_grants g ON g.connection_id = c.id JOIN people p ON p.id = g.person_id
                    WHERE c.project = $1 AND c.scope = $2
-                   UNION ALL SELECT 'env', name, sealed_value, 0, 0 FROM env WHERE project = $1";
+                   UNION ALL SELECT 'env', name, sealed_value, 0, 0 FROM env WHERE project = $1"
+        );
         let (mut project, mut exists) = (StoredProject::default(), false);
-        for row in sqlx::query(sql).bind(name).bind(scope).fetch_all(&self.pool()).await? {
+        for row in query(sql).bind(name).bind(scope).fetch_all(&self.pool()).await? {
             let (key, text, a, b): (String, String, i64, i64) =
                 (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
             match row.try_get(0)? {
                 "project" => {
-                    exists = true;
+                    (exists, project.key_id) = (true, text);
                     project.settings = ProjectSettings {
                         sql_scripts: key != "0",
                         max_running_steps: a as u32,

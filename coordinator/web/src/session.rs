@@ -11,13 +11,12 @@ pub struct Session(Link);
 impl Session {
     /// Fails unless the services take the token, so that nothing is read on behalf of a stranger.
     pub async fn open(services: Routes, token: &str, project: Option<&str>) -> Result<Self, Status> {
-        let link = Link::in_process(services, token).map_err(Status::unauthenticated)?;
-        let session = Self(match project {
-            Some(project) => link.in_project(project).map_err(Status::invalid_argument)?,
-            None => link,
-        });
+        let session = Self(Link::in_process(services, token).map_err(Status::unauthenticated)?);
         session.call((), async |peer, nothing| peer.access().get_caller(nothing).await).await?;
-        Ok(session)
+        match project {
+            Some(project) => session.0.in_project(project).map(Self).map_err(Status::invalid_argument),
+            None => Ok(session),
+        }
     }
 
     /// Calls once: only the HTTP client knows whether a repeat is safe.

@@ -167,7 +167,7 @@ fn the_commands_take_a_flow_through_its_life() {
     cluster.connect("db", &db.url);
     cluster.connect("other", &db.url);
     let job = "name: load\nparams: {day: {type: date}}\ningest: [{file: in.csv}]\n\
-               publish: [{connection: db, table: notes}]\n";
+               publish: [{connection: db, table: notes, mode: append}]\n";
     for (name, text) in [("job.yaml", job), ("in.csv", "note\nsaved\n"), ("bad.sql", "SELECT 1;\nSELECT ${nope}")] {
         cluster.folder.write(name, text);
     }

@@ -3,8 +3,12 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
+use phaseline_proto::link::Link;
+use phaseline_proto::v1;
+
 use crate::blackbox::schedules::{count, drained, ticking};
-use crate::harness::{Cluster, Database, until};
+use crate::harness::{Cluster, Database, PATIENCE, runtime, until};
 
 /// Ticks that have no row between the first and the last, and rows too many.
 fn gaps_and_repeats(db: &Database, label: &str) -> (usize, usize) {
@@ -66,7 +70,7 @@ fn missed_ticks_follow_their_policy() {
         );
         assert_eq!(db.sql(&rows), hours_ago, "{missed}");
     }
-    cluster.phaseline(&["audit", "--action", "schedule.skip", "--subject", "skip"]).says("no coordinator was there");
+    cluster.phaseline(&["audit", "--action", "schedule.skip", "--subject", "skip"]).says("no coordinator");
 }
 
 #[test]
@@ -87,4 +91,29 @@ fn a_tick_whose_job_was_stored_just_before_a_crash_gets_no_second_one() {
     until("later ticks", || count(&db, "default") >= before + 3);
     let jobs = drained(&cluster, "ticks");
     assert_eq!((count(&db, "default"), gaps_and_repeats(&db, "default")), (jobs.len(), (0, 0)));
+}
+
+#[test]
+fn a_thousand_schedules_fire_in_the_same_second() {
+    let cluster = Cluster::start(2, 0);
+    let document = "ingest: [{rows: [{n: 1}]}]";
+    let save = async |link: &Link, number: usize| {
+        let name = format!("flow-{number}");
+        let apply = v1::ApplyFlowRequest { name: name.clone(), document: document.into(), ..Default::default() };
+        link.call(PATIENCE, async |peer| peer.flows().apply_flow(apply.clone()).await).await.unwrap();
+        let schedule = Some(v1::Schedule { cron: "0 0 29 2 *".into(), ..Default::default() });
+        let set = v1::SetScheduleRequest { flow: Some(v1::FlowRef { id: 0, name }), schedule };
+        link.call(PATIENCE, async |peer| peer.schedules().set_schedule(set.clone()).await).await.unwrap();
+    };
+    runtime().block_on(async {
+        let link = Link::remote(cluster.setting("URL"), cluster.setting("TOKEN")).unwrap();
+        stream::iter(0..1000).for_each_concurrent(8, |number| save(&link, number)).await;
+    });
+    cluster.state.sql(
+        "UPDATE schedules SET next_tick = tick, wake_at = tick
+         FROM (SELECT (extract(epoch FROM now())::bigint + 2) * 1000000 AS tick) soon",
+    );
+    let behind = "SELECT count(*) FROM schedules WHERE last_tick IS NULL";
+    until("every tick", || cluster.state.sql(behind) == "0");
+    assert_eq!(cluster.state.sql("SELECT count(*), count(DISTINCT flow_id) FROM jobs"), "1000|1000");
 }

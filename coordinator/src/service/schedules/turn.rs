@@ -135,7 +135,7 @@ fn skipped(calendar: &Calendar, first: Time, skip: &Skip) -> String {
     };
     match skip.reason {
         Reason::Overlap => format!("{ticks} skipped: an earlier tick's job had not ended"),
-        Reason::Missed => format!("{ticks} skipped: no coordinator was there in time"),
+        Reason::Missed => format!("{ticks} skipped: missed, as no coordinator could make a job in time"),
         Reason::TooMany => format!("{ticks} skipped: only the latest {MOST_CAUGHT_UP} missed ticks are made up for"),
     }
 }

@@ -79,5 +79,5 @@ fn instant(time: ZonedDateTime) -> Time {
 }
 
 fn shown(text: &str) -> String {
-    text.chars().take(120).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+    text.chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
 }

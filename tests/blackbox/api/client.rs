@@ -31,8 +31,12 @@ pub struct Answer {
 
 impl Api {
     /// The flow `nightly` and the connection `warehouse` both have the id 1.
-    pub fn start(warehouse: &Database) -> Self {
-        let cluster = Cluster::start(1, 1);
+    pub fn start(warehouse: &Database, variables: &[(String, String)]) -> Self {
+        let mut cluster = Cluster::empty();
+        cluster.settings.extend(variables.iter().cloned());
+        cluster.add_coordinator(&[]);
+        cluster.add_worker(&[]);
+
         cluster.connect("warehouse", &warehouse.url);
         cluster.folder.write("nightly.yaml", FLOW);
         cluster.phaseline(&["flow", "apply", "nightly.yaml"]).exits(0);

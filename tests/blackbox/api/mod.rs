@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use self::client::{Api, LOG, send};
+use super::traces::Collector;
 use crate::harness::{Database, Folder, server_url, until};
 
 const CREATE: &str = "POST /v4/sqlScripts";
@@ -21,7 +22,8 @@ fn script(entry: &str) -> Value {
 #[test]
 fn scripts_flows_and_jobs_work_over_http() {
     let warehouse = Database::postgres(LOG);
-    let api = Api::start(&warehouse);
+    let (collector, variables) = Collector::start();
+    let api = Api::start(&warehouse, &variables);
     std::thread::scope(|scope| {
         // It takes half a minute, so the rest goes on meanwhile.
         let stalled = scope.spawn(|| api.unfinished(&api.token, b"Content-Length: 100\r\n\r\n{"));
@@ -31,6 +33,8 @@ fn scripts_flows_and_jobs_work_over_http() {
         bad_requests_are_named(&api);
         bodies_are_bounded(&api);
         the_token_decides(&api);
+        a_job_continues_the_trace(&api, &collector);
+
         let stalled = stalled.join().unwrap();
         assert!(stalled.starts_with("HTTP/1.1 408") && stalled.contains(r#"{"exception":"#), "{stalled}");
     });
@@ -210,11 +214,21 @@ fn the_token_decides(api: &Api) {
     elsewhere(&api.token).fails(403, "project");
 }
 
+fn a_job_continues_the_trace(api: &Api, collector: &Collector) {
+    let parent = format!("00-{}-{}-01", "07".repeat(16), "09".repeat(8));
+    send(api.request("POST /v4/flows/1/run", "").header("traceparent", parent)).is(201);
+    let trace = format!("trace_id:[{}]", "7,".repeat(16));
+    until("a worker's span in the caller's trace", || {
+        let spans = collector.text().replace(char::is_whitespace, "");
+        spans.contains(&format!(r#""phaseline-worker",Span{{{trace}"#))
+    });
+}
+
 #[test]
 fn schemathesis_finds_no_fault() {
     // The one connection is a file of this test's, so no generated SQL can reach a server.
     let warehouse = Database::sqlite(LOG);
-    let api = Api::start(&warehouse);
+    let api = Api::start(&warehouse, &[]);
     api.ask(CREATE, script("first")).is(201);
     let folder = Folder::with(&[("schemathesis.toml", include_str!("schemathesis.toml"))]);
     let seconds = std::env::var("PHASELINE_TEST_FUZZ_SECONDS").unwrap_or_else(|_| "60".into());

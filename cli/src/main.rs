@@ -67,7 +67,7 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Settings(command) => commands::settings::perform(command).await,
         Command::Key(command) => commands::key::perform(command).await,
         Command::Audit(args) => commands::audit::audit(args).await,
-        Command::Whoami(server) => commands::token::whoami(server).await,
+        Command::Whoami(args) => commands::token::whoami(args).await,
         Command::Dev(args) => roles::dev::serve(args).await,
         Command::Coordinator(args) => roles::coordinator::serve(args).await,
         Command::Worker(args) => roles::worker::serve(args).await,

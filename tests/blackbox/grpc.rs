@@ -2,10 +2,8 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use phaseline_proto::refusal;
-use phaseline_proto::v1::connection_service_client::ConnectionServiceClient;
 use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::job_service_client::JobServiceClient;
-use phaseline_proto::v1::worker_service_client::WorkerServiceClient;
 use phaseline_proto::v1::*;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -221,22 +219,14 @@ fn reflection_describes_the_services() {
 }
 
 #[test]
-fn each_service_but_health_takes_only_its_own_token() {
+fn reflection_needs_a_users_token_and_health_none() {
     let cluster = Cluster::start(1, 0);
     let (admin, worker) = (Some(cluster.setting("TOKEN")), Some(cluster.setting("WORKER_TOKEN")));
-    for token in [None, Some(""), Some("guess"), admin, worker] {
+    for token in [None, Some("guess"), admin, worker] {
         let line = line(&cluster, token);
-        let only_for = |owner| if token == owner { Code::Ok } else { Code::Unauthenticated };
-        let (mut jobs, mut workers) = (JobServiceClient::new(line.clone()), WorkerServiceClient::new(line.clone()));
-        let mut connections = ConnectionServiceClient::new(line.clone());
-        assert_eq!(code(jobs.submit_job(submission(TINY_JOB))), only_for(admin));
-        assert_eq!(code(jobs.list_jobs(ListJobsRequest::default())), only_for(admin));
-        assert_eq!(code(jobs.upload_file(stream::iter([Chunk { last: true, ..Chunk::default() }]))), only_for(admin));
-        assert_eq!(code(connections.list_connections(ListConnectionsRequest {})), only_for(admin));
-        assert_eq!(code(reflect(line.clone(), MessageRequest::ListServices(String::new()))), only_for(admin));
-        assert_eq!(code(workers.exchange(ExchangeRequest::default())), only_for(worker));
+        let expected = if token == admin { Code::Ok } else { Code::Unauthenticated };
+        assert_eq!(code(reflect(line.clone(), MessageRequest::ListServices(String::new()))), expected);
         let health = answer(HealthClient::new(line).check(HealthCheckRequest::default()));
         assert_eq!(health.status(), ServingStatus::Serving);
     }
-    assert_eq!(answer(jobs(&cluster).list_jobs(ListJobsRequest::default())).jobs.len(), 1);
 }

@@ -43,9 +43,9 @@ impl Store {
 
     /// Those that `caller` may see, newest first.
     pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, limit: u32) -> Result<Vec<Summary>> {
-        // Only one index gives each order, so the plan is right even if it was made while the table was small.
+        // Only one index fits each range and order, so the plan is right even if it was made while the table was small.
         let (range, first) = match filter.flow_id {
-            Some(_) => ("flow_id >= $4 AND (flow_id, id) < ($4, $2) AND project = $1", "flow_id"),
+            Some(_) => ("flow_id >= $4 AND (flow_id, id) < ($4, $2) AND project || '' = $1", "flow_id"),
             None => ("project >= $1 AND (project, id) < ($1, $2) AND person_id > 0 AND $4 = 0", "project"),
         };
         let sql = format!(

@@ -55,8 +55,9 @@ impl Reader<'_> {
                 datasets.disable_ingests(drafts);
             }
         }
-        // An outline cannot see every reader.
-        if self.surroundings.is_some() && self.faults.is_empty() && !drafts.iter().any(Draft::hides_reads) {
+        // An outline cannot see every reader, and a setting that has no value yet may hide one.
+        let sees_all = self.surroundings.is_some() && self.awaited_settings == 0;
+        if sees_all && self.faults.is_empty() && !drafts.iter().any(Draft::hides_reads) {
             self.refuse_unread_errors(drafts);
         }
     }

@@ -160,6 +160,7 @@ fn walk<T>(
         params: BTreeMap::new(),
         broken: Broken::default(),
         awaited: Broken::default(),
+        awaited_settings: 0,
         declared: Vec::new(),
         env_of_params: BTreeSet::new(),
         now: document.now.to_zoned_datetime(TimeZone::UTC),
@@ -182,6 +183,7 @@ struct Reader<'a> {
     broken: Broken,
     /// Required parameters that a later run will give. Until then SQL gets a stand-in, and settings are passed over.
     awaited: Broken,
+    awaited_settings: usize,
     /// These two are only filled when saving.
     declared: Vec<Declared>,
     env_of_params: BTreeSet<String>,
@@ -229,12 +231,14 @@ impl Reader<'_> {
             steps: Vec::new(),
             warnings: Vec::new(),
         };
+        let awaited_before = self.awaited_settings;
         let parallel = self.parallel_phases(&fields);
+        let is_order_known = self.awaited_settings == awaited_before;
         let mut drafts = self.steps(&fields)?;
         if drafts.is_empty() && fields.sound && !self.occasion.is_saving {
             self.faults.add(Fault::new(root.at, "the job has no steps").hint(FIRST_STEP));
         }
-        self.link(&mut drafts, &parallel, fields.sound);
+        self.link(&mut drafts, &parallel, fields.sound && is_order_known);
         let has_fixed_name =
             !fields.get("name").and_then(|field| field.node.text()).is_some_and(|it| it.contains("${"));
         Ok(Job { plan, drafts, connections: fields.get("connections"), has_fixed_name })

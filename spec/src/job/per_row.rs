@@ -147,8 +147,11 @@ impl Reader<'_> {
     /// Also notes on `draft` that it has a dataset of errors.
     pub(super) fn row_errors(&mut self, fields: &Fields<'_>, draft: &mut Draft<'_>) -> Option<RowErrors> {
         let field = fields.get("on_row_error");
-        let on_error = field.map_or(Some(OnRowError::Fail), |field| self.choice(field, ON_ROW_ERROR))?;
-        draft.role.routes = field.filter(|_| on_error == OnRowError::Route).map(|field| field.node.at);
+        let on_error = field.map_or(Some(OnRowError::Fail), |field| self.choice(field, ON_ROW_ERROR));
+        // A value that is not known may be `route`.
+        let may_route = on_error.is_none_or(|on_error| on_error == OnRowError::Route);
+        draft.role.routes = field.filter(|_| may_route).map(|field| field.node.at);
+        let on_error = on_error?;
         let Some(field) = fields.get("max_row_errors") else { return Some(RowErrors { on_error, most: None }) };
         if on_error == OnRowError::Fail {
             let fault =

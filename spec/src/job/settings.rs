@@ -38,7 +38,9 @@ impl Reader<'_> {
         if !text.contains("${") {
             return Some(text.to_owned());
         }
-        if self.broken.is_used_in(text) || self.awaited.is_used_in(text) {
+        let is_awaited = self.awaited.is_used_in(text);
+        self.awaited_settings += usize::from(is_awaited);
+        if is_awaited || self.broken.is_used_in(text) {
             return None;
         }
         let fault = match sql::expand(text, self.scope(), verbatim) {

@@ -138,3 +138,34 @@ fn renaming_touches_only_connections() {
     assert_eq!(renamed.text, text.replace("«dw»", "lake").replace("«lake»", "dw2"));
     assert_eq!(Vec::from_iter(renamed.parameters), ["to"]);
 }
+
+#[test]
+fn any_setting_may_wait_for_a_required_parameter() {
+    let text = "params: {p: }
+timezone: «UTC»
+pool: «big»
+priority: «1»
+parallel: [«post»]
+defaults: {timeout: «1m», retry_on: [«any»]}
+ingest:
+  - {name: «a», file: «a.csv», format: «csv», delimiter: «;», header: «false», columns: [«n»], on_row_error: «route»}
+  - {name: b, connection: «dw», sql_file: «query.sql», query_type: «read», execution: «execute_only», runs_on: «all»}
+transform:
+  - {name: c, input: «a», schema: {n: «int»}, on_row_error: «discard», max_row_errors: «3»}
+  - {name: d, connection: «dw», sql: 'SELECT ?n?', for_each_row: «true», transaction: «row», replace_dataset: «true»}
+  - {name: e, scripts_from: «n», scripts_in: «sql», connection_from: «n», tokens: «true»}
+  - {name: f, sql: 'SELECT * FROM e, b', tokens: «true»}
+publish:
+  - {name: g, connection: «dw», table: «t», mode: «upsert», key: [«n»], on_duplicate: «last»}
+  - {connection: dw, table: t, mode: «replace», where: 'n = 1', allow_empty: «true», needs: [«g»]}
+  - {input: «a_errors», connection: «lake», file: «bad.csv», encoding: «utf-8»}
+finally: [{connection: dw, sql: SELECT 1, when: «failure»}]";
+    let plain = |text: &str| text.replace(['«', '»'], "");
+    let mut refusals = Vec::from_iter(survey(&plain(text), &[]).err());
+    for (start, _) in text.match_indices('«') {
+        let (value, rest) = text[start..].split_once('»').unwrap();
+        let waiting = plain(&format!("{}'${{p}}'{rest}", &text[..start]));
+        refusals.extend(survey(&waiting, &[]).err().map(|told| format!("{value}: {told}")));
+    }
+    assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+}

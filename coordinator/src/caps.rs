@@ -15,36 +15,42 @@ pub fn connection(step: &Step) -> &str {
 }
 
 /// One project's.
-pub struct Caps(Option<Arc<Project>>);
+pub struct Caps {
+    project: Option<Arc<Project>>,
+    has_capped_connection: bool,
+}
 
 impl Context {
     /// A job that runs in its client's process has none: a place held by a process that was killed would never be freed.
     pub async fn caps(&self, project: &str) -> store::Result<Caps> {
-        Ok(Caps(if self.scope().is_empty() { self.project(project).await? } else { None }))
+        let project = if self.scope().is_empty() { self.project(project).await? } else { None };
+        let has_capped_connection =
+            project.iter().flat_map(|project| project.connections.values()).any(|found| found.max_concurrent > 0);
+        Ok(Caps { project, has_capped_connection })
     }
 }
 
 impl Caps {
     pub fn of_name(&self, plan: &Plan) -> Option<u32> {
-        plan.max_concurrent.filter(|_| self.0.is_some() && plan.purpose == Purpose::Run)
+        plan.max_concurrent.filter(|_| self.project.is_some() && plan.purpose == Purpose::Run)
     }
 
     pub fn of_connection(&self, name: &str) -> Option<u32> {
-        Some(self.0.as_ref()?.connections.get(name)?.max_concurrent).filter(|&cap| cap > 0)
+        Some(self.project.as_ref()?.connections.get(name)?.max_concurrent).filter(|&cap| cap > 0)
     }
 
     fn of_project(&self) -> Option<u32> {
-        Some(self.0.as_ref()?.settings.max_running_steps).filter(|&cap| cap > 0)
+        Some(self.project.as_ref()?.settings.max_running_steps).filter(|&cap| cap > 0)
     }
 
     /// Whether some step of the plan needs a place.
     pub fn bind(&self, plan: &Plan) -> bool {
-        self.of_project().is_some() || plan.steps.iter().any(|step| self.of_connection(connection(step)).is_some())
+        let is_capped = |step| self.of_connection(connection(step)).is_some();
+        self.of_project().is_some() || (self.has_capped_connection && plan.steps.iter().any(is_capped))
     }
 }
 
 /// The cap that has no place left.
-#[derive(Debug, PartialEq)]
 pub enum Full {
     Connection(u32),
     Project(u32),

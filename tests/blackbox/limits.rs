@@ -19,7 +19,7 @@ fn order(db: &Database) -> String {
     db.sql("SELECT coalesce(string_agg(job, ' ' ORDER BY place), '') FROM ran")
 }
 
-/// A command, against either state database. It must succeed unless it is `watch`.
+/// The command, against a cluster or `dev`.
 struct Client<'a>(&'a dyn Fn(&Folder, &[&str]) -> Output);
 
 impl Client<'_> {
@@ -83,10 +83,27 @@ fn steps_wait_for_a_place(client: &Client, db: &Database, set: &[&str], why: &st
     set_cap("0");
 }
 
+/// Streamed, the publish would begin while the ingest still reads.
+fn a_chain_takes_one_place_at_a_time(client: &Client, db: &Database) {
+    db.sql("CREATE TABLE copied (n text)");
+    let job = "ingest: [{file: in.csv}]\npublish: [{connection: target, table: copied, mode: append}]";
+    let folder = Folder::with(&[
+        ("job.yaml", job),
+        ("in.csv", &format!("n\n{}", format!("{}\n", "x".repeat(300)).repeat(40_000))),
+    ]);
+    client.run(&["connection", "add", "target", &db.url]);
+    for (cap, is_in_turn) in [("0", false), ("1", true)] {
+        client.run(&["connection", "change", "target", "--max-concurrent", cap]);
+        let report = client.0(&folder, &["submit", "job.yaml", "--wait", "--json"]).exits(0).report();
+        assert_eq!(report.ran_before("ingest_1", "publish_1"), is_in_turn);
+    }
+}
+
 fn caps_hold(client: &Client) {
     let db = Database::postgres(&[MAKE_GATE, MAKE_RAN].concat());
     client.run(&["connection", "add", "db", &db.url]);
     jobs_of_one_name_take_turns(client, &db);
+    a_chain_takes_one_place_at_a_time(client, &db);
     steps_wait_for_a_place(
         client,
         &db,
@@ -111,8 +128,8 @@ fn caps_hold_in_dev() {
     let mut dev = Process::start(serve);
     until_listening(&mut dev, port);
     caps_hold(&Client(&|folder, args| {
-        let mut command = home.command(&[args, &[&format!("--url=http://127.0.0.1:{port}")]].concat());
-        command.current_dir(folder.path(""));
+        let mut command = home.command(args);
+        command.env("PHASELINE_URL", format!("http://127.0.0.1:{port}")).current_dir(folder.path(""));
         Process::start(command).wait()
     }));
 }

@@ -40,7 +40,7 @@ pub struct Batch<'a> {
     /// The ready tasks of new jobs.
     first_tasks: Vec<Dispatched>,
     /// Tells other coordinators that this one is there.
-    greets: bool,
+    pub greets: bool,
     writes: Writes,
 }
 

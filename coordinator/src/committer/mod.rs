@@ -80,11 +80,20 @@ pub struct Committer {
     writer: Option<(Writer, Instant)>,
     cache: Cache,
     wants: Wants,
+    /// For SQLite, which surveys no pools.
+    ever_wanted: Wants,
 }
 
 impl Committer {
     pub fn new(context: Arc<Context>, dispatch: mpsc::UnboundedSender<Dispatched>) -> Self {
-        Self { context, dispatch, writer: None, cache: Cache::default(), wants: Wants::default() }
+        Self {
+            context,
+            dispatch,
+            writer: None,
+            cache: Cache::default(),
+            wants: Wants::default(),
+            ever_wanted: Wants::default(),
+        }
     }
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
@@ -164,7 +173,10 @@ impl Committer {
         }
         let writes = batch.writes();
         let (next_timer, task_rows) = (writes.next_timer, writes.task_rows);
-        let Some(surveyed) = writer.write(writes, &batch.assumed).await? else { return Ok(None) };
+        let Some(mut surveyed) = writer.write(writes, &batch.assumed).await? else { return Ok(None) };
+        if !writer.writes_at_once() {
+            surveyed = self.ever_wanted.recall(&batch.wants, batch.greets);
+        }
 
         if in_transaction {
             writer.commit().await?;

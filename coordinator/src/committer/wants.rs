@@ -29,6 +29,19 @@ impl Wants {
         });
     }
 
+    /// Stands in for a survey where one coordinator sees every task: `self` gathers all that its batches have wanted.
+    pub fn recall(&mut self, batch: &Self, is_sweep: bool) -> Vec<Surveyed> {
+        // A sweep wants every lane, whether or not it has tasks.
+        if is_sweep {
+            return Vec::new();
+        }
+        let survey = |(pool, lane): (&String, &Option<String>)| {
+            self.pool(pool, lane.clone());
+            Some(Surveyed { pool: pool.clone(), is_clear: false, lanes: [Some(self.pools[pool].clone()?), None] })
+        };
+        batch.pools.iter().filter_map(survey).collect()
+    }
+
     pub fn add(&mut self, mut other: Self) {
         other.pools.into_iter().for_each(|(pool, lane)| self.pool(&pool, lane));
         self.lines.append(&mut other.lines);

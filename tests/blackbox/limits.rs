@@ -1,13 +1,15 @@
 //! Caps, the sharing of a pool, and refusals past a limit.
 
 use phaseline_proto::MAX_REQUEST_BYTES;
-use phaseline_proto::link::Peer;
+use phaseline_proto::link::{Link, Peer};
 use phaseline_proto::v1::job_service_client::JobServiceClient;
 use phaseline_proto::v1::{File, SubmitJobRequest};
 use tonic::Code;
 
 use super::{MAKE_GATE, OPEN_GATE, TINY_JOB, WAIT_AT_GATE, gated_job};
-use crate::harness::{Cluster, Database, Folder, Output, Process, free_port, runtime, until, until_listening};
+use crate::harness::{
+    Cluster, Database, Folder, Output, PATIENCE, Process, free_port, runtime, until, until_listening,
+};
 
 const MAKE_RAN: &str = "CREATE TABLE ran (place serial, job text);";
 
@@ -212,4 +214,11 @@ fn what_passes_a_limit_is_refused_with_its_status() {
     assert_eq!(submit(job(TINY_JOB, "a")).unwrap().id, ids[0]);
     cluster.phaseline(&["cancel", &ids[1]]).exits(0);
     until("room for another", || submit(job(TINY_JOB, "c")).is_ok());
+
+    cluster.phaseline(&["settings", "set", "max-queued-jobs", "10"]).exits(0);
+    let link = runtime().block_on(async { Link::remote(cluster.setting("URL"), cluster.setting("TOKEN")).unwrap() });
+    let together =
+        (0..50).map(|_| link.call(PATIENCE, |peer: Peer| async { peer.jobs().submit_job(job(TINY_JOB, "")).await }));
+    runtime().block_on(futures::future::join_all(together));
+    assert_eq!(cluster.state.sql("SELECT count(*) FROM jobs WHERE finished_at IS NULL"), "10");
 }

@@ -1,7 +1,7 @@
 //! Limits as a client meets them: refusals, and why a job waits.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use axum::response::Response;
@@ -21,9 +21,32 @@ const QUICK_COUNT: Duration = Duration::from_millis(25);
 /// A slow count is not repeated until this many times its excess has passed.
 const REST_FACTOR: u32 = 20;
 
-/// By project. Submits share a count that is under way.
+/// By project.
 #[derive(Default)]
-pub struct Backlogs(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Backlog>>>>>);
+pub struct Backlogs(Mutex<HashMap<String, Arc<Tally>>>);
+
+#[derive(Default)]
+struct Tally {
+    /// Submits share a count that is under way.
+    backlog: tokio::sync::Mutex<Option<Backlog>>,
+    /// The jobs that were let in, and may not be stored yet.
+    arriving: Mutex<HashSet<String>>,
+}
+
+impl Tally {
+    fn arriving(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.arriving.lock().expect("no holder panics")
+    }
+}
+
+/// Keep it until the job is stored or refused.
+pub(super) struct Arrival(Arc<Tally>, String);
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        self.0.arriving().remove(&self.1);
+    }
+}
 
 /// A project's jobs that have not ended.
 struct Backlog {
@@ -44,13 +67,20 @@ impl Backlog {
 
 impl Service {
     /// A submit that repeats the `key` of a stored job adds nothing, so it always passes.
-    pub(super) async fn check_room(&self, name: &str, project: &Project, key: Option<&str>) -> Result<(), Status> {
+    pub(super) async fn check_room(
+        &self,
+        name: &str,
+        project: &Project,
+        id: &str,
+        key: Option<&str>,
+    ) -> Result<Option<Arrival>, Status> {
         let limit = i64::from(project.settings.max_queued_jobs);
-        if limit == 0 || !self.0.scope().is_empty() || self.take_room(name, limit).await? {
-            return Ok(());
+        if limit == 0 || !self.0.scope().is_empty() {
+            return Ok(None);
         }
-        match key {
-            Some(key) if self.stored(self.0.store.has_job_with_key(name, key)).await? => Ok(()),
+        match (self.take_room(name, id, limit).await?, key) {
+            (Some(arrival), _) => Ok(Some(arrival)),
+            (None, Some(key)) if self.stored(self.0.store.has_job_with_key(name, key)).await? => Ok(None),
             _ => Err(Status::resource_exhausted(format!(
                 "the project has reached its limit of {limit} jobs that have not ended; wait for some or cancel them, \
                  or raise it with `phaseline settings set max-queued-jobs N`"
@@ -58,22 +88,25 @@ impl Service {
         }
     }
 
-    async fn take_room(&self, project: &str, limit: i64) -> Result<bool, Status> {
-        let known = self.0.backlogs.0.lock().expect("no holder panics").entry(project.into()).or_default().clone();
+    async fn take_room(&self, project: &str, id: &str, limit: i64) -> Result<Option<Arrival>, Status> {
+        let tally = self.0.backlogs.0.lock().expect("no holder panics").entry(project.into()).or_default().clone();
         let asked_at = Instant::now();
-        let mut known = known.lock().await;
+        let mut known = tally.backlog.lock().await;
         let backlog = match known.take().filter(|backlog| backlog.at > asked_at || !backlog.is_stale(limit)) {
             Some(backlog) => known.insert(backlog),
             None => {
-                let started = Instant::now();
-                let counted = self.stored(self.0.store.unended_jobs(project)).await?;
+                let (started, arriving) = (Instant::now(), Vec::from_iter(tally.arriving().iter().cloned()));
+                let counted = self.stored(self.0.store.unended_jobs(project, &arriving)).await? + arriving.len() as i64;
                 let rest = started.elapsed().saturating_sub(QUICK_COUNT) * REST_FACTOR;
                 known.insert(Backlog { counted, at: Instant::now(), rest: rest.min(10 * COUNT_LIFE), added: 0 })
             }
         };
-        let has_room = backlog.counted + backlog.added < limit;
-        backlog.added += i64::from(has_room);
-        Ok(has_room)
+        if backlog.counted + backlog.added >= limit {
+            return Ok(None);
+        }
+        backlog.added += 1;
+        tally.arriving().insert(id.into());
+        Ok(Some(Arrival(tally.clone(), id.into())))
     }
 
     /// The caps that hold the job back now. A job that has none costs no query.

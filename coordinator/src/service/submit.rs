@@ -93,7 +93,7 @@ impl Service {
         let key = Some(order.request.idempotency_key.clone()).filter(|key| !key.is_empty());
         let (id, now, registered) = (new_id(), self.0.clock.now(), self.project(project).await?);
         super::room::check_files(&order.request)?;
-        self.check_room(project, &registered, key.as_deref()).await?;
+        let _arrival = self.check_room(project, &registered, &id, key.as_deref()).await?;
         let (mut submission, secrets) = self.prepare(project, &registered, &mut order, now).await?;
         submission.sealed_secrets = (!secrets.is_empty()).then(|| self.0.vault.seal(&job_place(&id), &json(&secrets)));
         submission.traceparent = trace::traceparent(span);

@@ -62,10 +62,11 @@ impl Store {
         under_way(&mut *self.pool().acquire().await?).await
     }
 
-    /// Every job that has not ended has a task.
-    pub async fn unended_jobs(&self, project: &str) -> Result<i64> {
-        let count = sqlx::query("SELECT count(DISTINCT job_id) FROM tasks WHERE project = $1").bind(project);
-        count.fetch_one(&self.pool()).await?.try_get(0)
+    /// Without those in `except`. Every job that has not ended has a task.
+    pub async fn unended_jobs(&self, project: &str, except: &[String]) -> Result<i64> {
+        let count = "SELECT count(DISTINCT job_id) FROM tasks WHERE project = $1";
+        let sql = format!("SELECT ({count}) - ({count} AND job_id {})", self.dialect.among_keys("$2"));
+        query(sql).bind(project).bind(keys(except.iter().map(String::as_str))).fetch_one(&self.pool()).await?.try_get(0)
     }
 
     pub async fn has_job_with_key(&self, project: &str, key: &str) -> Result<bool> {

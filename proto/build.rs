@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-const SERVICES: [&str; 8] = ["job", "flow", "schedule", "script", "connection", "access", "settings", "worker"];
+const SERVICES: [&str; 10] =
+    ["job", "flow", "schedule", "script", "connection", "access", "settings", "fleet", "webhook", "worker"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=phaseline");

@@ -16,11 +16,13 @@ use tower::{Service, ServiceExt};
 use crate::tls::ClientTls;
 use crate::v1::access_service_client::AccessServiceClient;
 use crate::v1::connection_service_client::ConnectionServiceClient;
+use crate::v1::fleet_service_client::FleetServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::job_service_client::JobServiceClient;
 use crate::v1::schedule_service_client::ScheduleServiceClient;
 use crate::v1::script_service_client::ScriptServiceClient;
 use crate::v1::settings_service_client::SettingsServiceClient;
+use crate::v1::webhook_service_client::WebhookServiceClient;
 use crate::v1::worker_service_client::WorkerServiceClient;
 use crate::{channel, trace};
 
@@ -75,6 +77,14 @@ impl Peer {
 
     pub fn settings(self) -> SettingsServiceClient<Transport> {
         SettingsServiceClient::new(self.0).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn fleet(self) -> FleetServiceClient<Transport> {
+        FleetServiceClient::new(self.0)
+    }
+
+    pub fn webhooks(self) -> WebhookServiceClient<Transport> {
+        WebhookServiceClient::new(self.0)
     }
 
     pub fn connections(self) -> ConnectionServiceClient<Transport> {

@@ -81,7 +81,7 @@ pub struct Surroundings<'a> {
 #[derive(Debug)]
 pub struct Compiled {
     pub plan: plan::Plan,
-        pub secrets: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, String>,
     /// The attached scripts that take SQL text from a parameter.
     pub open_scripts: BTreeSet<String>,
 }

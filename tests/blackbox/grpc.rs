@@ -150,14 +150,20 @@ fn pages_hold_each_job_once_while_more_arrive() {
     submitted.sort_by(|a, b| b.cmp(a));
     let mut page_token = String::new();
     for expected in submitted.chunks(3) {
-        let page = answer(jobs.list_jobs(ListJobsRequest { page_size: 3, page_token, flow_id: 0 }));
+        let page =
+            answer(jobs.list_jobs(ListJobsRequest { page_size: 3, page_token, flow_id: 0, ..Default::default() }));
         assert_eq!(page.jobs.into_iter().map(|job| job.id).collect::<Vec<_>>(), expected);
         page_token = page.next_page_token;
         submit_many(&cluster, 1);
     }
     assert_eq!(page_token, "");
     assert_eq!(
-        code(jobs.list_jobs(ListJobsRequest { page_size: 3, page_token: "2".into(), flow_id: 0 })),
+        code(jobs.list_jobs(ListJobsRequest {
+            page_size: 3,
+            page_token: "2".into(),
+            flow_id: 0,
+            ..Default::default()
+        })),
         Code::InvalidArgument
     );
 }

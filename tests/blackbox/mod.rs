@@ -12,8 +12,11 @@ mod certificates;
 mod clients;
 mod command;
 mod connections;
+mod console;
 mod data;
+mod detail;
 mod dumps;
+mod editors;
 mod exact;
 mod examples;
 mod exports;
@@ -21,7 +24,9 @@ mod failures;
 mod flows;
 mod grpc;
 mod limits;
+mod listing;
 mod looking;
+mod metrics;
 mod ordering;
 mod parameters;
 mod per_row;
@@ -43,6 +48,7 @@ mod streaming;
 mod tls;
 mod traces;
 mod trust;
+mod webhooks;
 
 /// Holds its step until the table `gate` has a row.
 const WAIT_AT_GATE: &str =

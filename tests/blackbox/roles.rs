@@ -122,7 +122,7 @@ fn table(at: &Targets) -> Vec<Row> {
         row("JobService/WaitJob", Viewer, NotFound, WaitJobRequest { id: id() }),
         row("JobService/WatchJob", Viewer, NotFound, WatchJobRequest { id: id(), ..rest() }),
         row("JobService/ListJobs", Viewer, Ok, ListJobsRequest::default()),
-        row("JobService/ReadLogs", Viewer, NotFound, ReadLogsRequest { id: id() }),
+        row("JobService/ReadLogs", Viewer, NotFound, ReadLogsRequest { id: id(), ..Default::default() }),
         row("JobService/DownloadFile", Viewer, NotFound, DownloadFileRequest { id: id(), path: "out.csv".into() }),
         row("JobService/CancelJob", Runner, NotFound, CancelJobRequest { id: id(), force: false }),
         row("JobService/RerunJob", Runner, NotFound, RerunJobRequest { id: id(), from_step: "first".into(), ..rest() }),

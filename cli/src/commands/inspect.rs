@@ -43,7 +43,7 @@ pub fn abandoned(Found { job, local, .. }: &Found) -> Option<String> {
 
 pub async fn logs(job: JobRef) -> Result<Exit> {
     let found = Client::find(&job).await?;
-    let request = ReadLogsRequest { id: found.job.id.clone() };
+    let request = ReadLogsRequest { id: found.job.id.clone(), ..Default::default() };
     let mut lines = found.client.call(async |peer| peer.jobs().read_logs(request.clone()).await).await?;
     while let Some(line) = lines.message().await.map_err(|status| found.client.problem(&status))? {
         display::log_line(&line);
@@ -60,7 +60,8 @@ pub async fn list(args: List) -> Result<Exit> {
     let flow_id = client.flow_id(args.flow.as_deref()).await?;
     let (mut jobs, mut page_token) = (Vec::new(), String::new());
     while jobs.len() < args.limit as usize {
-        let request = ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token, flow_id };
+        let request =
+            ListJobsRequest { page_size: args.limit - jobs.len() as u32, page_token, flow_id, ..Default::default() };
         let page = client.call(async |peer| peer.jobs().list_jobs(request.clone()).await).await?;
         jobs.extend(page.jobs);
         page_token = page.next_page_token;

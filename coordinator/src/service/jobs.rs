@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use phaseline_proto::v1::job_service_server::JobService;
 use phaseline_proto::v1::{
     CancelJobRequest, Chunk, DownloadFileRequest, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, LogLine,
-    ReadLogsRequest, RerunJobRequest, Role, SubmitJobRequest, UploadFileResponse, WaitJobRequest, WatchJobRequest,
+    ReadLogsRequest, RerunJobRequest, Role, StepDetail, StepRef, SubmitJobRequest, UploadFileResponse, WaitJobRequest,
+    WatchJobRequest,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -212,6 +213,16 @@ impl JobService for Service {
     async fn upload_file(&self, request: Request<Streaming<Chunk>>) -> Result<Response<UploadFileResponse>, Status> {
         let call = Call::new(request)?;
         Ok(Response::new(UploadFileResponse { upload_id: self.upload(&call.caller.project, call.message).await? }))
+    }
+
+    async fn get_step(&self, request: Request<StepRef>) -> Reply<StepDetail> {
+        self.step_detail(Call::new(request)?).await.map(Response::new)
+    }
+
+    type DownloadRejectedRowsStream = Stream<Chunk>;
+
+    async fn download_rejected_rows(&self, request: Request<StepRef>) -> Reply<Stream<Chunk>> {
+        self.rejected_rows(Call::new(request)?).await.map(Response::new)
     }
 
     type DownloadFileStream = Stream<Chunk>;

@@ -4,7 +4,9 @@ mod access;
 mod assignment;
 mod auth;
 mod connections;
+mod detail;
 mod files;
+mod fleet;
 mod flows;
 mod jobs;
 mod permits;
@@ -15,17 +17,20 @@ pub mod schedules;
 mod scripts;
 mod settings;
 mod submit;
+mod webhooks;
 mod workers;
 
 use std::sync::Arc;
 
 use phaseline_proto::v1::access_service_server::AccessServiceServer;
 use phaseline_proto::v1::connection_service_server::ConnectionServiceServer;
+use phaseline_proto::v1::fleet_service_server::FleetServiceServer;
 use phaseline_proto::v1::flow_service_server::FlowServiceServer;
 use phaseline_proto::v1::job_service_server::JobServiceServer;
 use phaseline_proto::v1::schedule_service_server::ScheduleServiceServer;
 use phaseline_proto::v1::script_service_server::ScriptServiceServer;
 use phaseline_proto::v1::settings_service_server::SettingsServiceServer;
+use phaseline_proto::v1::webhook_service_server::WebhookServiceServer;
 use phaseline_proto::v1::worker_service_server::WorkerServiceServer;
 use phaseline_proto::{DESCRIPTORS, MAX_REQUEST_BYTES};
 use tonic::Status;
@@ -63,6 +68,8 @@ pub fn routes(context: &Arc<Context>) -> Routes {
     serve!(JobServiceServer, ConnectionServiceServer, WorkerServiceServer);
     if context.settings.role.local().is_none() {
         serve!(
+            FleetServiceServer,
+            WebhookServiceServer,
             FlowServiceServer,
             ScheduleServiceServer,
             ScriptServiceServer,
@@ -81,7 +88,10 @@ pub fn routes(context: &Arc<Context>) -> Routes {
             .add_service(health(context.clone()));
     }
     let gate = axum::middleware::from_fn_with_state(Arc::new(Gate::new(service)), auth::guard);
-    Routes::from(routes.routes().into_axum_router().layer(axum::middleware::map_response(room::name_oversize)).layer(gate)).prepare()
+    Routes::from(
+        routes.routes().into_axum_router().layer(axum::middleware::map_response(room::name_oversize)).layer(gate),
+    )
+    .prepare()
 }
 
 /// Serving while the state database answers.

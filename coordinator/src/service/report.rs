@@ -135,6 +135,7 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
         guarantee: job.guarantee(step).into(),
         partly_committed: status.partly_committed,
         notes: status.success.as_ref().map(|success| success.notes.clone()).unwrap_or_default(),
+        ..Default::default()
     }
 }
 

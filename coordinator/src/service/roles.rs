@@ -21,6 +21,7 @@ pub fn needs(service: &str, method: &str) -> Option<Needs> {
         ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => Viewer,
 
         ("JobService", "GetJob" | "WaitJob" | "WatchJob" | "ListJobs" | "ReadLogs" | "DownloadFile") => Viewer,
+        ("JobService", "GetStep" | "DownloadRejectedRows") | ("FleetService", "GetFleet") => Viewer,
         ("JobService", "CancelJob" | "RerunJob") => Runner,
         ("JobService", "SubmitJob" | "UploadFile") => Editor,
 
@@ -43,6 +44,7 @@ pub fn needs(service: &str, method: &str) -> Option<Needs> {
 
         ("SettingsService", "GetSettings" | "ListEnv") => Viewer,
         ("SettingsService", "UpdateSettings" | "SetEnv" | "RemoveEnv") => Admin,
+        ("WebhookService", "AddWebhook" | "ListWebhooks" | "RemoveWebhook" | "TestWebhook") => Admin,
         _ => return None,
     };
     Some(Needs::Role(role))

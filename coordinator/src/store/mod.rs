@@ -5,6 +5,7 @@ mod audit;
 mod batch;
 mod connections;
 mod dialect;
+pub mod fleet;
 pub mod flows;
 mod jobs;
 mod logs;
@@ -17,6 +18,7 @@ mod settings;
 mod timers;
 mod tokens;
 mod turns;
+pub mod webhooks;
 mod workers;
 
 use std::fs::File;

@@ -1,0 +1,1 @@
+//! The workers, and the work that waits for them.

@@ -1,0 +1,1 @@
+//! Webhooks, and the messages that wait to be sent to them.

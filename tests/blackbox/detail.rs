@@ -1,0 +1,1 @@
+//! A step's attempts, statements and rejected rows.

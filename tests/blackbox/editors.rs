@@ -1,0 +1,1 @@
+//! Shell completions and the job file's JSON Schema.

@@ -1,0 +1,1 @@
+//! Finding jobs, following logs, and the fleet.

@@ -16,13 +16,37 @@ trap stop_servers EXIT
 
 in_scratch() { (cd "$scratch" && "${unprivileged[@]}" "$@"); }
 
-install_package() {
+sudo=()
+[ "$(id -u)" = 0 ] || sudo=(sudo)
+
+# The arguments are what is missing, and the variable that could name one instead.
+ready_apt() {
   command -v apt-get >/dev/null || { echo "$1 is missing: install it, or set $2" >&2; exit 1; }
-  local sudo=()
-  [ "$(id -u)" = 0 ] || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+  [ -n "${apt_is_ready:-}" ] || "${sudo[@]}" apt-get update -qq
+  apt_is_ready=yes
 }
+
+install_package() {
+  ready_apt "$1" "$2"
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${@:3}" "$1" >/dev/null
+}
+
+install_chromium() {
+  command -v chromium >/dev/null || install_package chromium PHASELINE_TEST_CHROMIUM --no-install-recommends
+}
+
+# Unpacked from Debian's package, since installing that would start a Prometheus.
+install_promtool() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/phaseline/promtool
+  PHASELINE_TEST_PROMTOOL=$(command -v promtool || echo "$prefix/usr/bin/promtool")
+  export PHASELINE_TEST_PROMTOOL
+  [ ! -x "$PHASELINE_TEST_PROMTOOL" ] || return 0
+  ready_apt promtool PHASELINE_TEST_PROMTOOL
+  (cd "$scratch" && apt-get download -qq prometheus)
+  mkdir -p "$prefix"
+  dpkg-deb --fsys-tarfile "$scratch"/prometheus_*.deb | tar -x -C "$prefix" ./usr/bin/promtool
+}
+
 
 listening() { (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 

@@ -80,6 +80,22 @@ impl v1::Success {
     }
 }
 
+impl v1::ErrorKind {
+    /// As the report spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sql => "sql",
+            Self::Data => "data",
+            Self::Check => "check",
+            Self::Connection => "connection",
+            Self::Timeout => "timeout",
+            Self::Upstream => "upstream",
+            Self::InDoubt => "in_doubt",
+            Self::Internal | Self::Unspecified => "internal",
+        }
+    }
+}
+
 impl v1::Error {
     pub fn new(kind: v1::ErrorKind, message: impl Into<String>) -> Self {
         Self { kind: kind.into(), message: message.into(), ..Self::default() }

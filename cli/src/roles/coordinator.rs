@@ -80,7 +80,7 @@ pub(super) async fn listen(
     health::serve(
         listen.http_listen,
         listen.http_tls(),
-        phaseline_web::router(routes.clone()),
+        phaseline_web::router(routes.clone(), listen.http_tls().is_some()),
         coordinator.readiness(),
     )
     .await?;

@@ -2,12 +2,14 @@
 //! way to the state.
 
 mod api;
+mod console;
 mod failure;
 mod session;
 
 use axum::Router;
 use tonic::service::Routes;
 
-pub fn router(services: Routes) -> Router {
-    api::router(services)
+/// `tls` says whether the port speaks it.
+pub fn router(services: Routes, tls: bool) -> Router {
+    api::router(services.clone()).merge(console::router(console::Console { services, tls }))
 }

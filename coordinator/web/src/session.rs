@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use phaseline_proto::link::{Link, Peer};
+use phaseline_proto::v1::Caller;
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
@@ -12,11 +13,15 @@ impl Session {
     /// Fails unless the services take the token, so that nothing is read on behalf of a stranger.
     pub async fn open(services: Routes, token: &str, project: Option<&str>) -> Result<Self, Status> {
         let session = Self(Link::in_process(services, token).map_err(Status::unauthenticated)?);
-        session.call((), async |peer, nothing| peer.access().get_caller(nothing).await).await?;
+        session.caller().await?;
         match project {
             Some(project) => session.0.in_project(project).map(Self).map_err(Status::invalid_argument),
             None => Ok(session),
         }
+    }
+
+    pub async fn caller(&self) -> Result<Caller, Status> {
+        self.call((), async |peer, nothing| peer.access().get_caller(nothing).await).await
     }
 
     /// Calls once: only the HTTP client knows whether a repeat is safe.

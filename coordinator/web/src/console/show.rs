@@ -1,0 +1,124 @@
+//! Times, counts, links and listings, for templates.
+
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use phaseline_proto::instant;
+use prost_types::Timestamp;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// A time that may be absent, behind however many references a template has put on it.
+pub trait Stamp {
+    fn time(&self) -> Option<jiff::Timestamp>;
+}
+
+impl Stamp for Timestamp {
+    fn time(&self) -> Option<jiff::Timestamp> {
+        instant(Some(*self))
+    }
+}
+
+impl<T: Stamp> Stamp for Option<T> {
+    fn time(&self) -> Option<jiff::Timestamp> {
+        self.as_ref()?.time()
+    }
+}
+
+impl<T: Stamp> Stamp for &T {
+    fn time(&self) -> Option<jiff::Timestamp> {
+        T::time(self)
+    }
+}
+
+pub fn time(stamp: impl Stamp) -> Option<jiff::Timestamp> {
+    stamp.time()
+}
+
+/// Microseconds; until now if it has not ended.
+pub fn elapsed(start: impl Stamp, end: impl Stamp) -> Option<u64> {
+    Some(end.time().unwrap_or_else(jiff::Timestamp::now).duration_since(start.time()?).as_micros().max(0) as u64)
+}
+
+/// Empty if it has not started.
+pub fn span(start: impl Stamp, end: impl Stamp) -> String {
+    elapsed(start, end).map(duration).unwrap_or_default()
+}
+
+pub fn duration(micros: u64) -> String {
+    match micros / 1000 {
+        ..10 => format!("{}.{} ms", micros / 1000, micros % 1000 / 100),
+        millis @ ..1000 => format!("{millis} ms"),
+        millis @ ..60_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
+        millis @ ..3_600_000 => format!("{}m {:02}s", millis / 60_000, millis / 1000 % 60),
+        millis => format!("{}h {:02}m", millis / 3_600_000, millis / 60_000 % 60),
+    }
+}
+
+/// A whole number, with its thousands set apart.
+pub fn count(number: impl Display) -> String {
+    let digits = number.to_string();
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+}
+
+/// `1 row`, `2 rows`.
+pub fn counted(number: impl Display, noun: &str) -> String {
+    let number = count(number);
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// The services' messages start in lower case and have no full stop.
+pub fn sentence(message: impl AsRef<str>) -> String {
+    let message = message.as_ref().trim();
+    let is_word = message.split(' ').next().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_lowercase()));
+    let mut sentence = message.to_owned();
+    if let Some(first) = sentence.get_mut(..1).filter(|_| is_word) {
+        first.make_ascii_uppercase();
+    }
+    if !message.is_empty() && !message.ends_with(['.', '?', '!', '…']) {
+        sentence.push('.');
+    }
+    sentence
+}
+
+pub fn cut(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
+}
+
+/// For one part of a path or a query.
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Leaves out empty values.
+pub fn link(path: &str, query: &[(&str, &str)]) -> String {
+    let pairs = query.iter().filter(|(_, value)| !value.is_empty());
+    let pairs: Vec<_> = pairs.map(|(name, value)| format!("{name}={}", encoded(value))).collect();
+    if pairs.is_empty() { path.into() } else { format!("{path}?{}", pairs.join("&")) }
+}
+
+/// Links to the first and the next page of a list, where there is one to go to.
+pub struct Pager {
+    pub first: Option<String>,
+    pub next: Option<String>,
+}
+
+impl Pager {
+    /// The page's token goes into the query as `page`.
+    pub fn new(path: &str, query: &[(&str, &str)], this_page: &str, next_page: &str) -> Self {
+        let to = |page| link(path, &[query, &[("page", page)]].concat());
+        Self { first: (!this_page.is_empty()).then(|| to("")), next: (!next_page.is_empty()).then(|| to(next_page)) }
+    }
+}
+
+pub struct Line {
+    pub number: u32,
+    pub text: String,
+    pub is_marked: bool,
+}
+
+/// `text` starts with line `first`. To mark no line, `marked` is 0.
+pub fn listing(text: &str, first: u32, marked: u32) -> Vec<Line> {
+    let line = |(text, number): (&str, u32)| Line { number, text: text.into(), is_marked: number == marked };
+    text.lines().zip(first.max(1)..).map(line).collect()
+}

@@ -1,0 +1,94 @@
+//! Who is looking: the signed-in person behind a request.
+
+use askama::Template;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect, Response};
+use phaseline_proto::v1::{Caller, Role};
+use serde::{Deserialize, Serialize};
+use tonic::Status;
+
+use super::cookies::{self, Cookies};
+use super::page::{self, Page, Problem};
+use super::{Console, form, show};
+use crate::session::Session;
+
+/// The script sends it when it refreshes a page.
+const REFRESH_HEADER: &str = "phaseline-refresh";
+const LONGEST_NOTICE: usize = 300;
+
+/// What the session's cookie holds.
+#[derive(Serialize, Deserialize)]
+pub struct Credentials {
+    pub token: String,
+    pub project: Option<String>,
+    /// Makes each session's forms its own.
+    pub nonce: String,
+}
+
+/// Every page's template has one, as `viewer`.
+pub struct Viewer {
+    pub session: Session,
+    pub caller: Caller,
+    /// Goes into every form.
+    pub csrf: String,
+    /// What the action before this page did.
+    pub notice: Option<String>,
+    pub cookies: Cookies,
+    uri: Uri,
+}
+
+impl Credentials {
+    pub async fn open(&self, console: &Console) -> Result<(Session, Caller), Status> {
+        let session = Session::open(console.services.clone(), &self.token, self.project.as_deref()).await?;
+        let caller = session.caller().await?;
+        Ok((session, caller))
+    }
+}
+
+impl Viewer {
+    pub async fn of(headers: &HeaderMap, uri: &Uri, console: &Console) -> Result<Self, Status> {
+        let cookies = Cookies::new(headers, console);
+        let credentials = cookies.get(cookies::SESSION).and_then(|cookie| serde_json::from_str(&cookie).ok());
+        let credentials: Credentials = credentials.ok_or_else(|| Status::unauthenticated("you are not signed in"))?;
+        let (session, caller) = credentials.open(console).await?;
+        let notice = cookies.get(cookies::NOTICE).filter(|_| !headers.contains_key(REFRESH_HEADER));
+        Ok(Self { session, caller, csrf: form::csrf(&credentials.nonce), notice, cookies, uri: uri.clone() })
+    }
+
+    pub fn person(&self) -> &str {
+        self.caller.person.as_ref().map_or("", |person| &person.name)
+    }
+
+    /// Whether the page belongs to this part of the navigation.
+    pub fn is_in(&self, section: &str) -> bool {
+        self.uri.path().split('/').nth(1).is_some_and(|first| first.eq_ignore_ascii_case(section))
+    }
+
+    pub fn may_run(&self) -> bool {
+        self.caller.role() >= Role::Runner
+    }
+
+    pub fn render(&self, template: &impl Template) -> Page {
+        self.render_as(StatusCode::OK, template)
+    }
+
+    pub fn render_as(&self, status: StatusCode, template: &impl Template) -> Page {
+        let shown = self.notice.as_ref().map(|_| [self.cookies.clear(cookies::NOTICE)]);
+        Ok((status, shown, page::html(template)?).into_response())
+    }
+
+    /// Ends an action: goes to `path`, which shows `notice` once.
+    pub fn redirect(&self, path: &str, notice: &str) -> Response {
+        ([self.cookies.set(cookies::NOTICE, &show::cut(notice, LONGEST_NOTICE))], Redirect::to(path)).into_response()
+    }
+}
+
+impl FromRequestParts<Console> for Viewer {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Problem> {
+        Ok(Self::of(&parts.headers, &parts.uri, console).await?)
+    }
+}

@@ -32,6 +32,11 @@ impl Paths {
     pub fn output(&self, record: &Record, token: &str) -> Path {
         self.jobs(&record.project).join(record.id.as_str()).join("outputs").join(token)
     }
+
+    /// The steps of a chain share a token.
+    pub fn rejected(&self, record: &Record, step: usize, token: &str) -> Path {
+        self.jobs(&record.project).join(record.id.as_str()).join("rejected").join(format!("{step}-{token}"))
+    }
 }
 
 pub fn new_id() -> String {

@@ -4,7 +4,7 @@ use prost_types::Timestamp;
 use serde_json::{Value, json};
 
 use crate::instant;
-use crate::v1::{Error, Job, Sample, Step};
+use crate::v1::{AttemptReport, Error, Job, Sample, Step};
 
 pub fn text(value: &Value) -> String {
     format!("{value:#}\n")
@@ -21,6 +21,8 @@ pub fn summary(job: &Job) -> Value {
         "submitted_by": job.submitted_by,
         "flow": job.flow.as_ref().map(|flow| json!({"id": flow.id, "name": flow.name, "version": job.flow_version})),
         "scheduled_for": time(job.scheduled_for),
+        "cause": set(&job.cause),
+        "trace_id": set(&job.trace_id),
     }))
 }
 
@@ -49,7 +51,22 @@ fn step(step: &Step) -> Value {
         "guarantee": word(step.guarantee().as_str_name(), "GUARANTEE_"),
         "partly_committed": set(&step.partly_committed),
         "notes": set(&step.notes),
-    "samples": set(&step.samples).map(|samples| samples.iter().map(sample).collect::<Value>()),
+        "samples": set(&step.samples).map(|samples| samples.iter().map(sample).collect::<Value>()),
+        "after": set(&step.after),
+        "connection": set(&step.connection),
+        "history": set(&step.history).map(|history| history.iter().map(attempt).collect::<Value>()),
+        "has_rejected_rows": set(&step.has_rejected_rows),
+    }))
+}
+
+fn attempt(attempt: &AttemptReport) -> Value {
+    without_nulls(json!({
+        "number": attempt.number,
+        "worker": attempt.worker,
+        "state": attempt.state().name(),
+        "started_at": time(attempt.started_at),
+        "finished_at": time(attempt.finished_at),
+        "problem": set(&attempt.problem),
     }))
 }
 

@@ -85,9 +85,13 @@ impl Attempt {
         log.mask = Mask::new(secrets);
     }
 
+    pub fn masked(&self, text: String) -> String {
+        self.lock().mask.apply(text)
+    }
+
     /// Masks secrets, which a database may repeat in a message, and bounds the length.
     pub fn presentable(&self, mut text: String) -> String {
-        text = self.lock().mask.apply(text);
+        text = self.masked(text);
         if text.len() > LONGEST_TEXT {
             text.truncate(text.floor_char_boundary(LONGEST_TEXT));
             text.push('…');

@@ -30,7 +30,7 @@ pub fn failure(attempt: &Attempt, failure: Failure) -> v1::Failure {
                     `pg_dump --exclude-schema=_phaseline`, or restore into a new database with `transaction: none`";
     }
     let error = kind.map(|kind| v1::Error { code, ..v1::Error::new(kind, message) });
-    v1::Failure { error, transient: failure.transient, effect: effect.into() }
+    v1::Failure { error, transient: failure.transient, effect: effect.into(), account: None }
 }
 
 /// Points an error at the line of the user's script.

@@ -17,11 +17,23 @@ const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(3600);
 const PRUNE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn to_receipt(success: &Success) -> String {
-    serde_json::to_string(success).expect("a report is plain data")
+    let json = |success: &Success| serde_json::to_string(success).expect("a report is plain data");
+    if success.chain.is_none() {
+        return json(success);
+    }
+    // The step's own timings are added after its commit, but the earlier steps of a chain have theirs.
+    let mut success = success.clone();
+    let earlier = success.chain.iter_mut().flat_map(|chain| &mut chain.earlier);
+    earlier.flat_map(|earlier| &mut earlier.account).for_each(|account| account.timings.clear());
+    json(&success)
 }
 
+/// It always has an account, so that no statement's time is derived from when the receipt was found.
 pub fn from_receipt(report: &str) -> Result<Success> {
-    serde_json::from_str(report).map_err(|error| Failure::internal(format!("the step's receipt is damaged: {error}")))
+    let mut success: Success = serde_json::from_str(report)
+        .map_err(|error| Failure::internal(format!("the step's receipt is damaged: {error}")))?;
+    success.account.get_or_insert_default();
+    Ok(success)
 }
 
 /// When each database is next due, by URL.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-pub use self::roles::{Capacity, Cluster, Coordinator, Dev, Keeping, Listen, Worker};
+pub use self::roles::{Capacity, Cluster, Coordinator, Dev, Keeping, Listen, LogFormat, Worker};
 use self::tls::CallingTls;
 use crate::commands;
 
@@ -39,7 +39,7 @@ pub enum Command {
     Logs(JobRef),
     /// List jobs, newest first
     List(List),
-    /// Fetch the files that a job on a cluster has written
+    /// Fetch the files that a job on a cluster has written, or a step's rejected rows
     Download(Download),
     /// Stop a job's queries, and run its `finally` steps
     Cancel(Cancel),
@@ -69,6 +69,9 @@ pub enum Command {
     /// Show or change a project's limits and its switch for SQL scripts
     #[command(subcommand)]
     Settings(commands::settings::Command),
+    /// Manage the addresses that are told when a job ends
+    #[command(subcommand)]
+    Webhook(commands::webhook::Command),
     /// Rotate the encryption key
     #[command(subcommand)]
     Key(commands::key::Command),
@@ -223,12 +226,18 @@ pub struct Download {
     /// The folder to write them under
     #[arg(long, default_value = ".", value_name = "DIR")]
     pub to: PathBuf,
+    /// Fetch the rows that this step rejected instead, as STEP-rejected.xlsx
+    #[arg(long, value_name = "STEP")]
+    pub rejected: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Cancel {
     #[command(flatten)]
     pub job: JobRef,
+    /// Those of further jobs
+    #[arg(value_name = "ID")]
+    pub more: Vec<String>,
     /// Also stop the `finally` steps
     #[arg(long)]
     pub force: bool,

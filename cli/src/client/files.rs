@@ -9,10 +9,10 @@ use anyhow::Context;
 use futures::{StreamExt, stream};
 use phaseline_proto::CHUNK_BYTES;
 use phaseline_proto::link::Peer;
-use phaseline_proto::v1::{Chunk, DownloadFileRequest};
+use phaseline_proto::v1::{Chunk, DownloadFileRequest, StepRef};
 use tempfile::NamedTempFile;
 use tokio_util::io::ReaderStream;
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
 use super::Client;
 use crate::problem::Result;
@@ -42,13 +42,25 @@ impl Client {
         Ok(self.call(send).await?.upload_id)
     }
 
-    /// Replaces `to` whole, or leaves it as it was.
     pub async fn download(&self, job_id: &str, output: &str, to: &Path) -> Result<()> {
+        let request = &DownloadFileRequest { id: job_id.into(), path: output.into() };
+        self.save(|peer| async move { peer.jobs().download_file(request.clone()).await }, to).await
+    }
+
+    pub async fn download_rejected(&self, job_id: &str, step: &str, to: &Path) -> Result<()> {
+        let request = &StepRef { job_id: job_id.into(), step: step.into() };
+        self.save(|peer| async move { peer.jobs().download_rejected_rows(request.clone()).await }, to).await
+    }
+
+    /// Replaces `to` whole, or leaves it as it was.
+    async fn save<F>(&self, open: impl Fn(Peer) -> F, to: &Path) -> Result<()>
+    where
+        F: Future<Output = std::result::Result<Response<Streaming<Chunk>>, Status>>,
+    {
         // Write through a link, as a run in this process does.
         let to = to.canonicalize().or_else(|_| std::path::absolute(to))?;
-        let request = DownloadFileRequest { id: job_id.into(), path: output.into() };
         let fetch = async |peer: Peer| {
-            let mut chunks = peer.jobs().download_file(request.clone()).await?.into_inner();
+            let mut chunks = open(peer).await?.into_inner();
             let mut file = temporary_beside(&to).map_err(|error| local_failure(&to, &error))?;
             while let Some(chunk) = chunks.message().await? {
                 file.write_all(&chunk.data).map_err(|error| local_failure(&to, &error))?;

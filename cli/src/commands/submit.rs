@@ -40,6 +40,12 @@ pub async fn submit(args: Submit) -> Result<Exit> {
 
 pub async fn download(args: Download) -> Result<Exit> {
     let Found { client, job, .. } = Client::find(&args.job).await?;
+    if let Some(step) = &args.rejected {
+        let path = args.to.join(format!("{}-rejected.xlsx", step.replace(std::path::is_separator, "_")));
+        client.download_rejected(&job.id, step, &path).await?;
+        display::to_stdout(&format!("{}\n", display::printable(&path.to_string_lossy())));
+        return Ok(Exit::Succeeded);
+    }
     if job.outputs.is_empty() {
         return Err(Problem::new(format!("job {} is {}, and has no files to fetch", job.id, job.state().name())));
     }

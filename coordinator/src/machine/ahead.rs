@@ -77,8 +77,7 @@ impl Transition<'_> {
             }
             self.step(step).finished_at = Some(claim.at);
             step += 1;
-            self.step(step).started_at = Some(claim.at);
-            self.begin_attempt(step, self.job.steps[step - 1].worker.clone());
+            self.begin_attempt(step, self.job.steps[step - 1].worker.clone(), claim.at);
             self.give_task(step, Task::default());
         }
         self.step(step).task.get_or_insert_default().claim = Some(claim);
@@ -89,7 +88,7 @@ impl Transition<'_> {
     /// even if what gave the attempt up was the timeout of `step`.
     pub(super) fn settle_next(&mut self, step: usize, attempt: Claim) {
         let Some(ahead @ 1..) = attempt.ahead else { return };
-        self.begin_attempt(step + 1, self.job.steps[step].worker.clone());
+        self.begin_attempt(step + 1, self.job.steps[step].worker.clone(), self.moment.now);
         self.start_settling(step + 1, Claim { ahead: Some(ahead - 1), ..attempt }, self.worker_lost(step));
     }
 

@@ -7,6 +7,7 @@ use phaseline_proto::v1::{Effect, Error, ErrorKind, Guarantee, State, Success};
 use phaseline_spec::plan::{Access, Phase, RetryOn};
 
 use super::{Claim, Claimant, Failure, Outcome, Refused, Settling, Task, Transition};
+use crate::time::Time;
 
 /// Whatever its `retries`, a step that has lost this many workers is taken to be what kills them.
 pub(super) const MOST_WORKERS_LOST: u32 = 10;
@@ -31,14 +32,14 @@ impl Transition<'_> {
                 return Ok(());
             }
         } else {
-            self.begin_attempt(step, by.worker);
+            self.begin_attempt(step, by.worker, claim.at);
             claim.ahead = self.job.steps_ahead(step);
         }
         self.step(step).task.get_or_insert_default().claim = Some(claim);
         Ok(())
     }
 
-    pub(super) fn begin_attempt(&mut self, step: usize, worker: String) {
+    pub(super) fn begin_attempt(&mut self, step: usize, worker: String, at: Time) {
         let now = self.moment.now;
         let status = self.step(step);
         (status.state, status.worker) = (State::Running, worker);
@@ -47,7 +48,8 @@ impl Transition<'_> {
             status.no_receipt = None;
         }
         status.attempts += 1;
-        status.started_at.get_or_insert(now);
+        (status.retried_at, status.failed_account) = (status.started_at.map(|_| at), None);
+        status.started_at.get_or_insert(at);
         self.status().started_at.get_or_insert(now);
         if self.job.status.deadline.is_none() && self.job.plan.steps[step].phase != Phase::Finally {
             self.status().deadline = Some(now + self.job.plan.timeout);
@@ -119,7 +121,7 @@ impl Transition<'_> {
     pub(super) fn worker_lost(&self, step: usize) -> Failure {
         let message = format!("lost contact with the worker {}", self.job.steps[step].worker);
         let error = Error { code: WORKER_LOST.into(), ..Error::new(ErrorKind::Connection, message) };
-        Failure { error: Some(error), transient: true }
+        Failure { error: Some(error), transient: true, account: None }
     }
 
     pub(super) fn succeed(&mut self, step: usize, success: Success) {
@@ -197,13 +199,16 @@ impl Transition<'_> {
 
         let stopped = || Error::new(ErrorKind::Connection, "the attempt was stopped before it ended");
         let mut error = failure.error.unwrap_or_else(stopped);
+        self.step(step).failed_account = failure.account;
         // An attempt in doubt that is repeated counts too: a later clean failure does not undo it.
         self.step(step).partly_committed |= effect == Ok(Effect::Partial) || (retry && effect.is_err());
         match (effect, stop) {
             _ if retry => {
                 self.log(Some(step), format!("{}; trying again in {pause:.1?}", error.message));
-                self.give_task(step, Task { not_before: Some(self.moment.now + pause), ..Task::default() });
+                let now = self.moment.now;
+                self.give_task(step, Task { not_before: Some(now + pause), ..Task::default() });
                 let status = self.step(step);
+                status.store_failed_attempt(&error, now);
                 status.retries_used += 1;
                 status.error = Some(error);
             }

@@ -5,6 +5,8 @@
 mod ahead;
 mod attempt;
 mod cascade;
+mod history;
+mod news;
 mod rerun;
 mod status;
 mod stop;
@@ -16,7 +18,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ahead::Passed;
-use phaseline_proto::v1::{Effect, Error, Settled, State, Success};
+pub use history::{Attempt, outline};
+pub use news::{News, Turn};
+use phaseline_proto::v1::{self, Account, Effect, Error, Settled, State, Success};
 use serde::{Deserialize, Serialize};
 pub use status::{Claim, Job, JobStatus, Settling, StepStatus, Task};
 
@@ -83,6 +87,14 @@ pub struct Failure {
     /// `None` if the attempt stopped because it was told to.
     pub error: Option<Error>,
     pub transient: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Box<Account>>,
+}
+
+impl From<v1::Failure> for Failure {
+    fn from(v1::Failure { error, transient, account, .. }: v1::Failure) -> Self {
+        Self { error, transient, account }
+    }
 }
 
 /// What must be stored with the job's next state.
@@ -92,6 +104,9 @@ pub struct Effects {
     pub changed_steps: BTreeSet<usize>,
     /// Lines for the job's log, each with its step.
     pub log: Vec<(Option<usize>, String)>,
+    pub news: Vec<News>,
+    /// Each changed step as it was, until the event is over.
+    marks: Vec<(usize, news::Mark)>,
 }
 
 /// The event changed nothing.
@@ -117,10 +132,11 @@ impl Job {
         let mut transition = Transition { job: self, moment, effects: Effects::default() };
         transition.effects.job_changed = true;
         transition.advance();
-        transition.effects
+        transition.finish(false, None)
     }
 
     pub fn apply(&mut self, event: Event, moment: Moment) -> Result<Effects, Refused> {
+        let (was_open, reruns) = (self.status.ended.is_none(), self.status.reruns);
         let mut transition = Transition { job: self, moment, effects: Effects::default() };
         match event {
             Event::Claim { step, serial, by } => transition.claim(step, serial, by)?,
@@ -142,7 +158,7 @@ impl Job {
             Event::Rerun { from, force, key } => transition.rerun(from.as_deref(), force, key)?,
         }
         transition.advance();
-        Ok(transition.effects)
+        Ok(transition.finish(was_open, Some(reruns)))
     }
 }
 
@@ -161,7 +177,9 @@ impl Transition<'_> {
 
     fn step(&mut self, step: usize) -> &mut StepStatus {
         self.effects.job_changed = true;
-        self.effects.changed_steps.insert(step);
+        if self.effects.changed_steps.insert(step) {
+            self.effects.marks.push((step, news::Mark::of(&self.job.steps[step])));
+        }
         Arc::make_mut(&mut self.job.steps[step])
     }
 

@@ -20,7 +20,9 @@ impl Transition<'_> {
                 Fate::Resume | Fate::Repeat => {
                     let each_row = self.job.plan.steps[step].action.access() == Some(Access::EachRow);
                     let old = self.step(step);
+                    old.store_attempt();
                     *old = StepStatus {
+                        history: std::mem::take(&mut old.history),
                         serial: old.serial,
                         generation: old.generation + u32::from(fate == Fate::Repeat),
                         attempts: old.attempts,
@@ -38,6 +40,7 @@ impl Transition<'_> {
                 Fate::PassOver => {
                     self.log(Some(step), "passed over by a forced rerun".into());
                     let status = self.step(step);
+                    status.store_attempt();
                     (status.state, status.blocked_by) = (State::Skipped, None);
                 }
                 Fate::Keep if datasets_gone && self.job.own_dataset(step).is_some() => {
@@ -46,11 +49,11 @@ impl Transition<'_> {
                 Fate::Keep => {}
             }
         }
-        let old = self.status();
+        let (rerun_at, old) = (Some(self.moment.now), self.status());
         let (created_at, started_at, reruns) = (old.created_at, old.started_at, old.reruns + 1);
         let mut rerun_keys = std::mem::take(&mut old.rerun_keys);
         rerun_keys.extend(Some(key).filter(|key| !key.is_empty()));
-        *old = JobStatus { created_at, started_at, reruns, rerun_keys, ..JobStatus::default() };
+        *old = JobStatus { created_at, started_at, reruns, rerun_at, rerun_keys, ..JobStatus::default() };
         self.log(None, from.map_or("rerun from the failed steps".into(), |step| format!("rerun from {step}")));
         Ok(())
     }
@@ -82,7 +85,7 @@ impl Choice {
         let fates = job.steps.iter().map(|status| if unfinished(status) { Fate::Resume } else { Fate::Keep });
         let mut choice = Self { fates: fates.collect() };
         if let Some(name) = from {
-            choice.start_from(job, position(job, name)?, force)?;
+            choice.start_from(job, job.position(name)?, force)?;
         }
         if choice.chosen().next().is_none() {
             return Err("no step failed; to repeat steps that succeeded, name the first with --from STEP".into());
@@ -210,13 +213,6 @@ impl Choice {
         }
         Ok(())
     }
-}
-
-fn position(job: &Job, name: &str) -> Result<usize, String> {
-    job.plan.steps.iter().position(|step| step.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-        let names: Vec<&str> = job.plan.steps.iter().take(20).map(|step| step.name.as_str()).collect();
-        format!("the job has no step `{name}`; its steps are {}", names.join(", "))
-    })
 }
 
 /// By step: whether it is among `from`, or `next` leads to it from there.

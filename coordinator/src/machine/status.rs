@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use phaseline_proto::is_default;
-use phaseline_proto::v1::{Error, ErrorKind, Guarantee, State, Success};
+use phaseline_proto::v1::{Account, Error, ErrorKind, Guarantee, State, Success};
 use phaseline_spec::plan::{Access, Action, DatasetRef, Phase, Plan, Purpose};
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
+use super::{Attempt, Failure};
 use crate::time::Time;
 
 #[derive(Debug, Clone)]
@@ -36,8 +36,14 @@ pub struct JobStatus {
     pub outcome: Option<State>,
     #[serde(skip_serializing_if = "is_default")]
     pub ended: Option<(State, Time)>,
+    /// Of a failed job. It quotes no value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: String,
     #[serde(skip_serializing_if = "is_default")]
     pub reruns: u32,
+    /// When the latest was asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rerun_at: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub rerun_keys: Vec<String>,
 }
@@ -99,6 +105,15 @@ pub struct StepStatus {
     /// In a rerun, the steps that run again and that this one follows by way of steps that do not.
     #[serde(skip_serializing_if = "is_default")]
     pub also_after: Vec<usize>,
+    /// The attempts that the rest of the status no longer tells of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: Vec<Attempt>,
+    /// When the latest attempt started, unless that is `started_at`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retried_at: Option<Time>,
+    /// Of the latest attempt, if it failed and its worker said so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_account: Option<Box<Account>>,
 }
 
 impl Default for StepStatus {
@@ -121,6 +136,9 @@ impl Default for StepStatus {
             partly_committed: false,
             blocked_by: None,
             also_after: Vec::new(),
+            history: Vec::new(),
+            retried_at: None,
+            failed_account: None,
         }
     }
 }
@@ -183,7 +201,12 @@ impl StepStatus {
         self.task.as_ref()?.settling.as_ref()
     }
 
-    pub(super) fn is_in_doubt(&self) -> bool {
+    /// It has ended without an attempt since the job was submitted or rerun.
+    pub fn never_ran(&self) -> bool {
+        self.state.has_ended() && self.started_at.is_none() && !self.is_in_doubt()
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::InDoubt)
     }
 }
@@ -193,6 +216,14 @@ impl Job {
     pub fn new(plan: Arc<Plan>, status: JobStatus) -> Self {
         let waiting = Arc::new(StepStatus::default());
         Self { steps: vec![waiting; plan.steps.len()], plan, status }
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize, String> {
+        self.plan.steps.iter().position(|step| step.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names: Vec<&str> = self.plan.steps.iter().take(20).map(|step| step.name.as_str()).collect();
+            let name: String = name.chars().take(100).collect();
+            format!("the job has no step `{name}`; its steps are {}", names.join(", "))
+        })
     }
 
     /// The step whose task is claimed under `token`.

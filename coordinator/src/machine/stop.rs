@@ -66,7 +66,7 @@ impl Transition<'_> {
             } else if let Some(claim) = self.job.steps[step].claim().cloned() {
                 let timeout = Error::new(ErrorKind::Timeout, "timed out, and its worker did not stop it");
                 let error = self.job.stop_of(step).is_none().then_some(timeout);
-                self.attempt_failed(step, claim, Failure { error, transient: false }, Effect::Unknown);
+                self.attempt_failed(step, claim, Failure { error, transient: false, account: None }, Effect::Unknown);
             }
         }
     }

@@ -89,7 +89,16 @@ impl Service {
             followers: Vec::new(),
             session_token: session_token(job, step, token).unwrap_or_default(),
             target: target.cloned().unwrap_or_default(),
+            rejected_path: self.rejected_path(record, step, token),
         })
+    }
+
+    /// Empty for a step that can reject no row.
+    fn rejected_path(&self, record: &Record, step: usize, token: &str) -> String {
+        match record.job.plan.steps[step].action {
+            Action::Sql(_) | Action::ReadTable(_) if record.job.plan.steps[step].conversion.is_none() => String::new(),
+            _ => self.0.paths.rejected(record, step, token).into(),
+        }
     }
 
     /// Only those that the step's own script uses.

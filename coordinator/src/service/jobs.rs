@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use phaseline_proto::v1::job_service_server::JobService;
 use phaseline_proto::v1::{
     CancelJobRequest, Chunk, DownloadFileRequest, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, LogLine,
-    ReadLogsRequest, RerunJobRequest, Role, StepDetail, StepRef, SubmitJobRequest, UploadFileResponse, WaitJobRequest,
-    WatchJobRequest,
+    ReadLogsRequest, RerunJobRequest, Role, State, StepDetail, StepRef, SubmitJobRequest, UploadFileResponse,
+    WaitJobRequest, WatchJobRequest,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -22,7 +22,7 @@ use crate::access::Caller;
 use crate::committer::Rejection;
 use crate::machine::Event;
 use crate::record::Record;
-use crate::store::{JobFilter, Loaded, LogRow, StoredLine};
+use crate::store::{JobFilter, Loaded};
 use crate::watchers::Watch;
 
 /// With no hint, the rows are read this often: for progress, and in case a hint was lost.
@@ -31,16 +31,18 @@ const WAIT_REFRESH: Duration = Duration::from_secs(2);
 /// A watch pauses this long for each step of the job, so that reports of a large job do not grow as its square.
 const WATCH_PAUSE_PER_STEP: Duration = Duration::from_micros(100);
 
+const LONGEST_FILTER: usize = 200;
+
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Service {
     /// The job, if the caller has `needed` on it.
-    async fn load(&self, caller: &Caller, id: &str, needed: Role) -> Result<Loaded, Status> {
+    pub(super) async fn load(&self, caller: &Caller, id: &str, needed: Role) -> Result<Loaded, Status> {
         let loaded = self.stored(self.0.store.job(&job_id(id)?, None)).await?.ok_or(Rejection::NoSuchJob)?;
         self.check_job_access(caller, &loaded.record, needed).await.map(|()| loaded)
     }
 
-    async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Loaded), Status> {
+    pub(super) async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Loaded), Status> {
         let watch = Watch::new(self.0.clone(), &job_id(id)?);
         Ok((watch, self.load(caller, id, Role::Viewer).await?))
     }
@@ -72,7 +74,7 @@ impl Service {
     }
 
     /// Fails if the job's flow is no longer shared with the caller.
-    async fn next(
+    pub(super) async fn next(
         &self,
         caller: &Caller,
         watch: &mut Watch,
@@ -86,7 +88,7 @@ impl Service {
     }
 
     /// The job, if the caller may see its rows.
-    async fn load_with_rows(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
+    pub(super) async fn load_with_rows(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
         let record = self.load(caller, id, Role::Viewer).await?.record;
         check_reach(&*self.project(&record.project).await?, &record.submission, &caller.person).map(|()| record)
     }
@@ -98,7 +100,37 @@ impl Service {
     }
 }
 
-fn has_ended(loaded: &Loaded) -> bool {
+/// Between two looks at a job.
+pub(super) async fn rest(loaded: &Loaded) {
+    let pause = WATCH_PAUSE_PER_STEP * loaded.record.job.steps.len() as u32;
+    if pause >= Duration::from_millis(1) {
+        tokio::time::sleep(pause).await;
+    }
+}
+
+fn job_filter(request: ListJobsRequest) -> Result<JobFilter, Status> {
+    let text = |what: &str, text: &str| match text.trim() {
+        text if text.chars().count() <= LONGEST_FILTER && !text.contains('\0') => Ok(text.to_owned()),
+        _ => Err(Status::invalid_argument(format!("{what} has at most {LONGEST_FILTER} characters, and no NUL"))),
+    };
+    let state = |number| match State::try_from(number) {
+        Ok(State::Unspecified | State::Skipped) | Err(_) => {
+            Err(Status::invalid_argument("a job's state is queued, running, succeeded, failed or cancelled"))
+        }
+        Ok(state) => Ok(state),
+    };
+    Ok(JobFilter {
+        before: page_start(&request.page_token)?,
+        flow_id: request.flow_id,
+        states: request.states.into_iter().map(state).collect::<Result<_, _>>()?,
+        search: text("a search", &request.search)?,
+        submitted_by: text("a submitter's name", &request.submitted_by)?,
+        since: request.since.map(Into::into),
+        until: request.until.map(Into::into),
+    })
+}
+
+pub(super) fn has_ended(loaded: &Loaded) -> bool {
     loaded.record.job.status.ended.is_some()
 }
 
@@ -139,10 +171,7 @@ impl JobService for Service {
                 if has_ended(&last) {
                     return Ok(None);
                 }
-                let pause = WATCH_PAUSE_PER_STEP * last.record.job.steps.len() as u32;
-                if pause >= Duration::from_millis(1) {
-                    tokio::time::sleep(pause).await;
-                }
+                rest(&last).await;
                 loop {
                     let job = service.next(&caller, &mut watch, &last, WATCH_REFRESH).await?;
                     let rows_grew =
@@ -159,18 +188,11 @@ impl JobService for Service {
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Result<Response<ListJobsResponse>, Status> {
         let call = Call::new(request)?;
-        let size = page_size(call.message.page_size);
-        let before = page_start(&call.message.page_token)?;
-        let filter = JobFilter { before, flow_id: Some(call.message.flow_id).filter(|id| *id != 0) };
-        let mut found = self.stored(self.0.store.list_jobs(&call.caller, &filter, size + 1)).await?;
-        let has_more = found.len() > size as usize;
-        found.truncate(size as usize);
-        let next_page_token = found.last().filter(|_| has_more).map(|job| job.id.clone()).unwrap_or_default();
-        let jobs = found
-            .iter()
-            .map(|job| summary(&job.id, &job.name, &job.pool, job.revision, &job.status, &job.origin))
-            .collect();
-        Ok(Response::new(ListJobsResponse { jobs, next_page_token }))
+        let size = page_size(call.message.page_size) as usize;
+        let page = self.stored(self.0.store.list_jobs(&call.caller, &job_filter(call.message)?, size)).await?;
+        let jobs =
+            page.jobs.iter().map(|job| summary(&job.id, &job.name, &job.pool, job.revision, &job.status, &job.origin));
+        Ok(Response::new(ListJobsResponse { jobs: jobs.collect(), next_page_token: page.next.unwrap_or_default() }))
     }
 
     async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Result<Response<Job>, Status> {
@@ -197,17 +219,7 @@ impl JobService for Service {
 
     async fn read_logs(&self, request: Request<ReadLogsRequest>) -> Result<Response<Stream<LogLine>>, Status> {
         let (pass, call) = (Pass::of(&request), Call::new(request)?);
-        let job = self.load_with_rows(&call.caller, &call.message.id).await?;
-        let pages = stream::try_unfold((self.clone(), job, None::<LogRow>), move |(service, job, after)| async move {
-            let rows = service.stored(service.0.store.logs(&job.project, &job.id, after.as_ref())).await?;
-            let Some(last) = rows.last().cloned() else { return Ok::<_, Status>(None) };
-            let mut lines: Vec<_> = rows.into_iter().flat_map(|row| row.lines).collect();
-            lines.sort_by_key(|line| line.0);
-            let lines =
-                lines.into_iter().map(|StoredLine(at, step, text)| Ok(LogLine { at: Some(at.into()), step, text }));
-            Ok(Some((stream::iter(lines), (service, job, Some(last)))))
-        });
-        Ok(Response::new(pass.limit(pages.try_flatten())))
+        Ok(Response::new(pass.limit(self.log_lines(call.caller, call.message).await?)))
     }
 
     async fn upload_file(&self, request: Request<Streaming<Chunk>>) -> Result<Response<UploadFileResponse>, Status> {
@@ -222,7 +234,8 @@ impl JobService for Service {
     type DownloadRejectedRowsStream = Stream<Chunk>;
 
     async fn download_rejected_rows(&self, request: Request<StepRef>) -> Reply<Stream<Chunk>> {
-        self.rejected_rows(Call::new(request)?).await.map(Response::new)
+        let pass = Pass::of(&request);
+        Ok(Response::new(pass.limit(self.rejected_rows(Call::new(request)?).await?)))
     }
 
     type DownloadFileStream = Stream<Chunk>;

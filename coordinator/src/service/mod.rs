@@ -3,12 +3,14 @@
 mod access;
 mod assignment;
 mod auth;
+mod committed;
 mod connections;
 mod detail;
 mod files;
 mod fleet;
 mod flows;
 mod jobs;
+mod logs;
 mod permits;
 mod report;
 mod roles;
@@ -16,6 +18,7 @@ mod room;
 pub mod schedules;
 mod scripts;
 mod settings;
+mod spans;
 mod submit;
 mod webhooks;
 mod workers;
@@ -37,6 +40,7 @@ use tonic::Status;
 use tonic::service::Routes;
 
 use self::auth::{Call, Gate};
+pub use self::report::report as job_report;
 pub use self::room::Backlogs;
 pub use self::submit::diagnostic;
 use crate::Context;
@@ -103,14 +107,14 @@ fn health(
     tokio::spawn(async move {
         let mut health = context.timers.health();
         loop {
-            let serving = *health.borrow_and_update() && !context.closing.is_cancelled();
+            let serving = *health.borrow_and_update() && !context.draining.is_cancelled();
             for name in ["", phaseline_proto::v1::job_service_server::SERVICE_NAME] {
                 reporter.set_service_status(name, if serving { Serving } else { NotServing }).await;
             }
-            if context.closing.is_cancelled() {
+            if context.draining.is_cancelled() {
                 return;
             }
-            context.closing.run_until_cancelled(health.changed()).await;
+            context.draining.run_until_cancelled(health.changed()).await;
         }
     });
     server

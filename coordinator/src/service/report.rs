@@ -6,7 +6,7 @@ use std::ops::Range;
 use phaseline_proto::v1::{self, ErrorKind, State};
 use phaseline_spec::plan::{Action, Purpose};
 
-use crate::machine::{Job, JobStatus};
+use crate::machine::{Job, JobStatus, outline};
 use crate::record::{Origin, Record};
 
 pub fn purpose(purpose: Purpose) -> v1::Purpose {
@@ -32,6 +32,7 @@ pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStat
         flow: origin.flow.as_ref().map(|flow| v1::FlowRef { id: flow.id, name: flow.name.clone() }),
         flow_version: origin.flow.as_ref().map_or(0, |flow| flow.version),
         scheduled_for: origin.scheduled_for.map(Into::into),
+        cause: status.cause.clone(),
         ..v1::Job::default()
     }
 }
@@ -42,6 +43,7 @@ pub fn report(record: &Record, progress: &HashMap<usize, u64>) -> v1::Job {
     let mut report =
         summary(&record.id, &job.plan.name, &job.plan.pool, record.revision, &job.status, &record.submission.origin);
     report.set_purpose(purpose(job.plan.purpose));
+    report.trace_id = record.submission.traceparent.as_deref().and_then(sampled_trace).unwrap_or_default().into();
     let mut start = 0;
     for planned in job.plan.steps.chunk_by(|a, b| a.phase == b.phase) {
         let steps = start..start + planned.len();
@@ -57,6 +59,13 @@ pub fn report(record: &Record, progress: &HashMap<usize, u64>) -> v1::Job {
     report
 }
 
+/// A trace that was not sampled is nowhere to be found.
+fn sampled_trace(traceparent: &str) -> Option<&str> {
+    let mut fields = traceparent.split('-');
+    let (trace, flags) = (fields.nth(1)?, u8::from_str_radix(fields.nth(1)?, 16).ok()?);
+    (flags & 1 == 1).then_some(trace)
+}
+
 const WITHHELD: &str = "the message is withheld, as it may quote rows";
 
 fn may_quote_rows(error: &v1::Error) -> bool {
@@ -64,12 +73,14 @@ fn may_quote_rows(error: &v1::Error) -> bool {
 }
 
 pub fn may_show_rows(step: &v1::Step) -> bool {
-    !step.samples.is_empty() || step.row_errors > 0 || step.error.as_ref().is_some_and(may_quote_rows)
+    let has_problem = step.history.iter().any(|attempt| !attempt.problem.is_empty());
+    has_problem || !step.samples.is_empty() || step.row_errors > 0 || step.error.as_ref().is_some_and(may_quote_rows)
 }
 
 /// Leaves states, counts, times, and the kind, code and line of each error.
 pub fn withhold_rows(report: &mut v1::Job, job: &Job, why: &str) {
-    for step in report.phases.iter_mut().flat_map(|phase| &mut phase.steps) {
+    for (position, step) in report.phases.iter_mut().flat_map(|phase| &mut phase.steps).enumerate() {
+        step.history = history(job, position, false);
         step.samples.clear();
         if let Some(error) = step.error.as_mut().filter(|error| may_quote_rows(error)) {
             (error.message, error.hint, error.source) = (WITHHELD.into(), String::new(), None);
@@ -118,11 +129,11 @@ fn step_state(job: &Job, step: usize) -> State {
 }
 
 fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::Step {
-    let (status, state) = (&job.steps[step], step_state(job, step));
+    let (planned, status, state) = (&job.plan.steps[step], &job.steps[step], step_state(job, step));
     let claimed = job.streams_into(step).unwrap_or(step);
     let so_far = progress.get(&claimed).copied().filter(|_| job.steps[claimed].claim().is_some());
     v1::Step {
-        name: job.plan.steps[step].name.clone(),
+        name: planned.name.clone(),
         state: state.into(),
         attempts: status.attempts,
         error: status.error.clone(),
@@ -135,8 +146,28 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
         guarantee: job.guarantee(step).into(),
         partly_committed: status.partly_committed,
         notes: status.success.as_ref().map(|success| success.notes.clone()).unwrap_or_default(),
-        ..Default::default()
+        after: planned.after.iter().map(|&before| job.plan.steps[before].name.clone()).collect(),
+        history: history(job, step, true),
+        has_rejected_rows: status.rejected_file().is_some(),
+        connection: planned.action.connection().or(planned.action.storage()).unwrap_or_default().into(),
     }
+}
+
+fn history(job: &Job, step: usize, with_rows: bool) -> Vec<v1::AttemptReport> {
+    let problem = |error: v1::Error| if with_rows || !may_quote_rows(&error) { error.message } else { outline(&error) };
+    let attempts = job.steps[step].all_attempts().map(|attempt| v1::AttemptReport {
+        number: attempt.number,
+        worker: attempt.worker,
+        started_at: Some(attempt.started_at.into()),
+        finished_at: attempt.finished_at.map(Into::into),
+        state: attempt.state.into(),
+        problem: attempt.error.map(problem).unwrap_or_default(),
+    });
+    let mut attempts: Vec<_> = attempts.collect();
+    if let Some(latest) = attempts.last_mut().filter(|_| job.streams_into(step).is_some()) {
+        (latest.state, latest.finished_at) = (State::Running.into(), None);
+    }
+    attempts
 }
 
 fn warnings(job: &Job, step: usize, with_rows: bool) -> impl Iterator<Item = String> {

@@ -13,7 +13,7 @@ use tonic::{Code, Request, Response, Status};
 use super::Service;
 
 use crate::committer::Rejection;
-use crate::machine::{Claimant, Event, Failure, Outcome, Passed};
+use crate::machine::{Claimant, Event, Outcome, Passed};
 use crate::project::Project;
 use crate::store::{Beat, LogRow, StoredLine};
 
@@ -33,7 +33,7 @@ fn outcome(reported: Option<report::Outcome>) -> Result<Outcome, Status> {
         report::Outcome::Settled(settled) => Outcome::Settled(settled),
         report::Outcome::Failure(failure) => {
             let effect = failure.effect();
-            Outcome::Failure(Failure { error: failure.error, transient: failure.transient }, effect)
+            Outcome::Failure(failure.into(), effect)
         }
     })
 }

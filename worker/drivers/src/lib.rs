@@ -13,6 +13,7 @@ mod receipts;
 mod rows;
 mod run;
 mod script;
+mod spans;
 mod spool;
 mod sqlite;
 mod statement;
@@ -24,6 +25,9 @@ mod temporary;
 mod url;
 
 use std::sync::Arc;
+
+pub use self::spans::with_few_spans;
+use std::time::Duration;
 
 use phaseline_spec::plan::{Access, TableName, WriteTable};
 use phaseline_spec::sql::{Bindings, Script};
@@ -70,6 +74,23 @@ pub trait Observer: Send + Sync {
     fn log(&self, text: String);
     /// More rows were written or changed.
     fn add_rows(&self, rows: u64);
+    /// A statement of a script has ended. Scripts for each row do not call it.
+    fn statement_ran(&self, _ran: Ran) {}
+    /// No transaction is open after the first `count` statements of an autocommit script.
+    fn statements_committed(&self, _count: usize) {}
+    /// The first `count` rows of the input are committed, or rejected.
+    fn rows_committed(&self, _count: u64) {}
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Ran {
+    /// From 0.
+    pub index: usize,
+    /// From sending it to its last row. For one that was sent in a group, from the answer before it.
+    pub took: Duration,
+    /// Returned or changed, if the database gave a count.
+    pub rows: Option<u64>,
+    pub succeeded: bool,
 }
 
 #[derive(Clone)]

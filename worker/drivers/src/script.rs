@@ -9,8 +9,10 @@ use phaseline_spec::sql::{Bindings, Dialect, Script, StatementKind};
 use phaseline_values::{BatchSink, Effect, Failure, Result};
 use tracing::{Instrument, Span};
 
+use crate::Ran;
 use crate::driver::{Executed, Facts};
 use crate::run::{Run, unknown_without_verdict};
+use crate::spans::{self, span};
 use crate::statement::Sql;
 use crate::stop::{Lease, StoppableSink};
 use crate::temporary::{Temporary, opening_statements};
@@ -113,6 +115,9 @@ impl Run {
                 self.group(index..end, &operations, texts).await?
             };
             index = end;
+            if self.access == Access::Autocommit && !self.lease.session.in_transaction() && !self.uncommitted {
+                self.attempt.observer.statements_committed(index);
+            }
         }
         if self.lease.stopper.interrupted() {
             return Err(Failure::stopped());
@@ -156,14 +161,17 @@ impl Run {
         let started = Instant::now();
         let span = span(self.database.facts(), &sql.operation, index);
         let executed = self.statement(&sql, sink).instrument(span.clone()).await;
+        let is_counted = |executed: &&Executed| executed.rows > 0 || executed.had_result || sql.is_plain_change();
+        let (took, rows) = (started.elapsed(), executed.as_ref().ok().filter(is_counted).map(|executed| executed.rows));
+        self.attempt.observer.statement_ran(Ran { index, took, rows, succeeded: executed.is_ok() });
         let executed = executed.map_err(|failure| placed(self.advised(failure, &sql), index, &span))?;
         if index < LOGGED {
-            let rows = match executed {
-                Executed { rows: 0, had_result: false } if !sql.is_plain_change() => String::new(),
-                Executed { rows: 1, .. } => ", 1 row".to_owned(),
-                Executed { rows, .. } => format!(", {rows} rows"),
+            let rows = match rows {
+                None => String::new(),
+                Some(1) => ", 1 row".to_owned(),
+                Some(rows) => format!(", {rows} rows"),
             };
-            let (number, milliseconds) = (index + 1, started.elapsed().as_millis());
+            let (number, milliseconds) = (index + 1, took.as_millis());
             self.attempt.observer.log(format!("statement {number}: {}{rows}, {milliseconds} ms", sql.operation));
         }
         let counts_changes = !executed.had_result || sql.returns_changes();
@@ -225,6 +233,7 @@ impl Run {
             self.provide_for_change(text).await?;
         }
         let Lease { session, stopper } = &mut self.lease;
+        let (observer, mut last_answer) = (&self.attempt.observer, Instant::now());
         let running = async {
             let mut counts = session.execute_all(texts);
             let mut changed = 0;
@@ -233,6 +242,9 @@ impl Run {
                 let span = span(facts, operation, index);
                 let count = counts.next().instrument(span.clone()).await;
                 let count = count.unwrap_or_else(|| Err(Failure::internal("a statement got no answer")));
+                let (now, rows) = (Instant::now(), count.as_ref().ok().copied());
+                let took = now - std::mem::replace(&mut last_answer, now);
+                observer.statement_ran(Ran { index, took, rows, succeeded: rows.is_some() });
                 changed += count.map_err(|failure| placed(failure, index, &span))?;
             }
             Ok(changed)
@@ -244,22 +256,8 @@ impl Run {
     }
 }
 
-/// Never holds the statement's text or values.
-pub fn span(facts: &Facts, operation: &str, index: usize) -> Span {
-    tracing::info_span!(
-        "statement",
-        otel.name = operation,
-        otel.kind = "client",
-        otel.status_code = tracing::field::Empty,
-        db.system.name = facts.system,
-        db.operation.name = operation,
-        db.response.status_code = tracing::field::Empty,
-        phaseline.statement = index + 1,
-    )
-}
-
 fn placed(failure: Failure, index: usize, span: &Span) -> Failure {
-    span.record("otel.status_code", "ERROR").record("db.response.status_code", failure.code.as_deref());
+    spans::fail(span, &failure);
     let offset = failure.place.as_ref().and_then(|place| place.offset);
     failure.at(index, offset)
 }

@@ -13,7 +13,8 @@ mod storage;
 
 pub use dataset::{DatasetWriter, open_dataset};
 pub use file::{
-    Compression, File, Format, Layout, Location, ReadOptions, StagedFile, WriteOptions, read_files, stage_file,
+    Compression, File, Format, Layout, Location, ReadOptions, StagedFile, WriteOptions, read_files, rejected_workbook,
+    stage_file,
 };
 pub use intake::Intake;
 pub use schema::apply_schema;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use phaseline_proto::trace::Scope;
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::{self, Assignment, CatchUp, Success};
 use phaseline_spec::plan::Step;
@@ -105,7 +106,12 @@ impl Claimed<'_> {
         }
         match effect {
             v1::Effect::None => Ok(Success { chain: Some(chain.into()), ..Success::default() }),
-            _ => Err(v1::Failure { effect: effect.into(), ..chain.failure.unwrap_or_default() }),
+            _ => {
+                let failure = chain.failure.unwrap_or_default();
+                // The report is taken for the publish's, which an earlier step's account is not.
+                let account = failure.account.filter(|_| chain.earlier.len() == given.followers.len());
+                Err(v1::Failure { effect: effect.into(), account, ..failure })
+            }
         }
     }
 }
@@ -131,7 +137,8 @@ impl Followers {
     pub fn start(&self, typing: Typing) -> (Following, oneshot::Receiver<()>) {
         let ((outlet, inlet), (reading, is_reading)) = (pipe(), oneshot::channel());
         let stop = self.attempt.stop.child_token();
-        let work = self.clone().run(inlet, typing, reading, stop.clone()).instrument(self.span.clone());
+        let work = Scope::current().around(self.clone().run(inlet, typing, reading, stop.clone()));
+        let work = work.instrument(self.span.clone());
         (Following { outlet, stop, outcomes: AbortOnDropHandle::new(tokio::spawn(work)) }, is_reading)
     }
 

@@ -18,7 +18,7 @@ impl Operator<'_> {
         Ok(phaseline_drivers::Attempt {
             key,
             stop: self.links.stop.as_ref().unwrap_or(&attempt.stop).clone(),
-            observer: attempt.clone(),
+            observer: self.tally.clone(),
             zone: self.zone()?,
         })
     }
@@ -53,6 +53,7 @@ impl Operator<'_> {
             Commit::Done => Ok(success),
             Commit::AlreadyDone(report) => {
                 self.task.attempt.say("an earlier attempt had committed, so this one was rolled back".into());
+                self.tally.take();
                 receipts::from_receipt(&report)
             }
         }

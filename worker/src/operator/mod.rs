@@ -1,5 +1,6 @@
 //! Runs one step: joins its sources and its sinks to a driver or to the engine, under its timeout.
 
+mod account;
 mod chain;
 mod database;
 mod files;
@@ -11,10 +12,12 @@ mod scripts;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use jiff::tz::TimeZone;
+use phaseline_drivers::{Observer, Ran};
 use phaseline_engine::Intake;
 use phaseline_proto::v1::{self, ErrorKind, Success};
 use phaseline_spec::ConnectionInfo;
@@ -25,6 +28,7 @@ use phaseline_values::notation::Stated;
 use phaseline_values::{BatchSink, Failure, FailureKind, Result};
 use tracing::Instrument;
 
+use self::account::Tally;
 use self::chain::Links;
 use self::output::{Outputs, Sample};
 use crate::outcome;
@@ -39,6 +43,7 @@ struct Operator<'a> {
     step: &'a Step,
     bindings: Bindings<'a>,
     links: Links,
+    tally: Arc<Tally>,
 }
 
 impl Claimed<'_> {
@@ -54,13 +59,7 @@ impl Claimed<'_> {
         let (attempt, assignment) = (self.attempt, self.assignment);
         attempt.enter_step(&step.name, given.secrets.values());
         attempt.say(format!("attempt {} started on {}", assignment.attempt_number, self.worker.settings.name));
-        let span = tracing::info_span!(
-            "step",
-            otel.name = step.name,
-            otel.status_code = tracing::field::Empty,
-            phaseline.phase = step.phase.name(),
-            phaseline.attempt = assignment.attempt_number,
-        );
+        let span = self.step_span(&step);
         let step_values = self.step_values(given, &step).await.map_err(|failure| outcome::failure(attempt, failure))?;
         let bindings = Bindings {
             execution_id: &attempt.id.job_id,
@@ -69,15 +68,14 @@ impl Claimed<'_> {
             secrets: &given.secrets,
             step_values: &step_values,
         };
-        let operator = Operator { task: self, given, step: &step, bindings, links };
-        let outcome = operator.run_in_time().instrument(span.clone()).await;
-        match &outcome {
-            Ok(success) => {
-                // In a chain, another step has the log by now.
-                attempt.enter_step(&step.name, given.secrets.values());
-                attempt.say(format!("succeeded, rows: {}", success.rows));
-            }
-            Err(_) => drop(span.record("otel.status_code", "error")),
+        let operator =
+            Operator { task: self, given, step: &step, bindings, links, tally: Arc::new(Tally::new(attempt.clone())) };
+        let outcome = phaseline_drivers::with_few_spans(operator.run_in_time()).instrument(span.clone()).await;
+        self.step_ended(&step, &span, &outcome);
+        if let Ok(success) = &outcome {
+            // In a chain, another step has the log by now.
+            attempt.enter_step(&step.name, given.secrets.values());
+            attempt.say(format!("succeeded, rows: {}", success.rows));
         }
         outcome
     }
@@ -99,7 +97,7 @@ impl Operator<'_> {
                 work.await
             }
         };
-        result.map_err(|mut failure| {
+        let outcome = result.map_err(|mut failure| {
             let (place, stopped) = (failure.place.take(), failure.kind == FailureKind::Stopped);
             let mut failure = outcome::failure(attempt, failure);
             if let Some(limit) = expired.filter(|_| stopped) {
@@ -113,7 +111,11 @@ impl Operator<'_> {
                 outcome::locate(error, &place, script, &self.bindings);
             }
             failure
-        })
+        });
+        match outcome {
+            Ok(success) => Ok(self.account_for_success(success)),
+            Err(failure) => Err(self.account_for_failure(failure).await),
+        }
     }
 
     /// The larger futures are boxed, so that a plain script does not pay for their size.
@@ -176,7 +178,9 @@ impl Operator<'_> {
     async fn query(&self, script: &Script, sink: &mut dyn BatchSink) -> Result<()> {
         let sql = script.render(0, &self.bindings).map_err(|problem| Failure::sql(problem).at(0, None))?;
         let query = self.task.worker.engine.query(&sql, self.tables().await?, &self.task.assignment.timezone, sink);
-        self.task.attempt.unless_stopped(query).await
+        let (started, outcome) = (Instant::now(), self.task.attempt.unless_stopped(query).await);
+        self.tally.statement_ran(Ran { index: 0, took: started.elapsed(), rows: None, succeeded: outcome.is_ok() });
+        outcome
     }
 
     /// An ingest of `rows`, or from a database with `schema` or `on_row_error`.

@@ -7,8 +7,9 @@ use object_store::path::Path;
 use phaseline_drivers::Observer;
 use phaseline_engine::DatasetWriter;
 use phaseline_proto::v1::{self, Purpose, SampleRow, SampleValue, Success};
-use phaseline_spec::plan::{self, OnRowError, Phase, Step};
+use phaseline_spec::plan::{self, OnRowError, Phase};
 use phaseline_values::notation::{InDoubt, Notation, Stretch, standardised};
+use phaseline_values::rejected::Rejected;
 use phaseline_values::row_errors::{Policy, RowErrors};
 use phaseline_values::text::Texts;
 use phaseline_values::{BatchSink, BatchSource, Result, View, column};
@@ -94,6 +95,7 @@ impl BatchSink for Sample {
 /// One dataset.
 pub struct Output<'a> {
     task: &'a Claimed<'a>,
+    rejected: &'a Rejected,
     path: String,
     writer: DatasetWriter,
     sample: Sample,
@@ -105,7 +107,7 @@ pub struct Output<'a> {
 
 /// A step's dataset, and its `<name>_errors`.
 pub struct Outputs<'a> {
-    step: &'a Step,
+    operator: &'a Operator<'a>,
     pub rows: Output<'a>,
     pub errors: Output<'a>,
 }
@@ -121,31 +123,43 @@ impl Operator<'_> {
 
 impl<'a> Outputs<'a> {
     pub fn new(operator: &'a Operator<'a>) -> Self {
-        let task = operator.task;
+        let (task, rejected) = (operator.task, &operator.tally.rejected);
         let room = if task.assignment.purpose() == Purpose::Preview { PREVIEW_ROWS } else { 0 };
         let output = |path: String, counted| {
             let writer = DatasetWriter::new(task.worker.settings.data.clone(), Path::from(path.as_str()));
-            Output { task, path, writer, sample: Sample::new(room), counted, links: counted.then_some(&operator.links) }
+            Output {
+                task,
+                rejected,
+                path,
+                writer,
+                sample: Sample::new(room),
+                counted,
+                links: counted.then_some(&operator.links),
+            }
         };
         let path = &operator.given.dataset_path;
-        Self { step: operator.step, rows: output(path.clone(), true), errors: output(format!("{path}-errors"), false) }
+        Self { operator, rows: output(path.clone(), true), errors: output(format!("{path}-errors"), false) }
     }
 
-    /// Makes the datasets durable, and adds them to the report.
+    /// Makes the datasets and the rejected rows durable, and adds them to the report.
     pub async fn finish(mut self, mut success: Success) -> Result<Success> {
+        let step = self.operator.step;
         success = self.rows.finish_links(success).await?;
+        if let Some(path) = self.operator.store_rejected().await {
+            success.account.get_or_insert_default().rejected_file = path;
+        }
         if success.is_streamed() {
             return Ok(success);
         }
         // Later steps would only repeat what is said of a column where it comes in.
-        if self.step.phase == Phase::Ingest {
+        if step.phase == Phase::Ingest {
             let attempt = self.rows.task.attempt;
             success.notes.extend(attempt.unless_stopped(self.rows.writer.remarks()).await?);
         }
-        if let Some((path, rows)) = self.rows.finish(&self.step.name, &mut success).await? {
+        if let Some((path, rows)) = self.rows.finish(&step.name, &mut success).await? {
             (success.dataset, success.rows) = (path, rows);
         }
-        if let Some((path, _)) = self.errors.finish(&format!("{}_errors", self.step.name), &mut success).await? {
+        if let Some((path, _)) = self.errors.finish(&format!("{}_errors", step.name), &mut success).await? {
             success.errors_dataset = path;
         }
         Ok(success)
@@ -155,13 +169,14 @@ impl<'a> Outputs<'a> {
 impl Output<'_> {
     /// As the place for rows that are routed.
     pub fn under(&mut self, rules: plan::RowErrors) -> RowErrors<'_> {
+        let rejected = self.rejected;
         let policy = match rules.on_error {
             OnRowError::Fail => Policy::Fail,
             OnRowError::Discard => Policy::Discard,
             OnRowError::Route => Policy::Route(self),
             OnRowError::Keep => Policy::Keep,
         };
-        RowErrors::new(policy, rules.most)
+        RowErrors::new(policy, rules.most).shown_to(rejected)
     }
 
     /// A publish gets no further unless the steps before it have succeeded, and its receipt will hold their reports.

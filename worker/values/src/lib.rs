@@ -11,6 +11,7 @@ pub mod notation;
 pub mod number;
 pub mod offload;
 pub mod path;
+pub mod rejected;
 pub mod row_errors;
 mod span;
 mod stream;

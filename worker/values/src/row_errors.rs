@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+use crate::rejected::Rejected;
 use crate::{BatchSink, Failure, Result, notation};
 
 /// The column that says why a row failed.
@@ -25,11 +26,18 @@ pub struct RowErrors<'a> {
     most: Option<u64>,
     count: u64,
     first: Option<Failure>,
+    rejected: Option<&'a Rejected>,
 }
 
 impl<'a> RowErrors<'a> {
     pub fn new(policy: Policy<'a>, most: Option<u64>) -> Self {
-        Self { policy, most, count: 0, first: None }
+        Self { policy, most, count: 0, first: None, rejected: None }
+    }
+
+    /// Also shows `rejected` the rows that fail, unless the first of them ends the step.
+    #[must_use]
+    pub fn shown_to(self, rejected: &'a Rejected) -> Self {
+        Self { rejected: (!self.fails()).then_some(rejected), ..self }
     }
 
     /// A row that fails ends the step.
@@ -58,6 +66,9 @@ impl<'a> RowErrors<'a> {
 
     /// Takes the rows of `input` that failed, in order. Fails if the step must; each failure should name its row.
     pub async fn reject(&mut self, input: &RecordBatch, failed: &[(u32, Failure)]) -> Result<()> {
+        if let Some(rejected) = self.rejected.filter(|_| !failed.is_empty()) {
+            rejected.add(input, failed);
+        }
         for (_, failure) in failed {
             self.count += 1;
             if self.fails() {

@@ -4,7 +4,7 @@
 
 use phaseline_proto::v1::{Chain, Effect, Error, ErrorKind, State, Success};
 
-use crate::machine::{Claim, Failure, Job, StepStatus, Task, Transition};
+use crate::machine::{Claim, Job, StepStatus, Task, Transition};
 
 impl Job {
     /// The step's rows went straight on, so it has no dataset.
@@ -78,12 +78,7 @@ impl Transition<'_> {
             self.reopen(next, State::Running);
             let attempt =
                 Claim { token: self.moment.now.0.to_string(), at: self.moment.now, target: None, ahead: None };
-            self.attempt_failed(
-                next,
-                attempt,
-                Failure { error: failure.error, transient: failure.transient },
-                Effect::None,
-            );
+            self.attempt_failed(next, attempt, failure.into(), Effect::None);
             next += 1;
         }
         // These would not have started by themselves.
@@ -96,6 +91,14 @@ impl Transition<'_> {
     /// `step` is to be tried again and its input is gone, so the ingest takes over its task.
     fn retry_from(&mut self, first: usize, step: usize) {
         let not_before = self.step(step).task.take().and_then(|task| task.not_before);
+        let (name, now) = (&self.job.plan.steps[step].name, self.moment.now);
+        let cut_short = Error::new(ErrorKind::Upstream, format!("it ran together with {name}, whose attempt failed"));
+        for earlier in first..step {
+            match self.job.streaming_to(earlier) {
+                Some(_) => self.step(earlier).store_failed_attempt(&cut_short, now),
+                None => self.step(earlier).store_attempt(),
+            }
+        }
         (first + 1..=step).for_each(|waiting| self.reopen(waiting, State::Queued));
         self.reopen(first, State::Running);
         self.give_task(first, Task { not_before, ..Task::default() });

@@ -37,7 +37,11 @@ impl Transition<'_> {
             blocker = blocker.or_else(|| statuses.iter().find_map(|status| status.blocked_by));
             start = phase.end;
         }
-        self.status().ended = Some((self.outcome_of(0..start), self.moment.now));
+        let outcome = self.outcome_of(0..start);
+        self.status().ended = Some((outcome, self.moment.now));
+        if outcome == State::Failed {
+            self.status().cause = self.job.cause();
+        }
     }
 
     /// A cancel that came too late to stop any step leaves the job succeeded.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use phaseline_proto::v1::Guarantee;
 use phaseline_spec::plan::{Access, Execution, Phase, When};
 
+use super::super::history::MOST_ATTEMPTS;
 use super::super::status::StopReason;
 use super::streams::streamed_rows;
 use super::workers::{Databases, Key, makes_dataset};
@@ -96,6 +97,7 @@ impl Judge {
             }
             self.saw(new.is_in_doubt() && old.state == State::Queued, "a step ahead in doubt");
             self.note_step(old, new, event);
+            self.history(old, new, before.streams_into(step).is_some() || job.streams_into(step).is_some());
         }
         for step in changed {
             if job.steps[step].attempts > before.steps[step].attempts && !may_stream_into(before, step) {
@@ -111,6 +113,11 @@ impl Judge {
             self.chain(before, job, chain.into_inner());
         }
 
+        assert_eq!(job.status.cause.is_empty(), job.status.state() != State::Failed, "only a failed job has a cause");
+        if let Some((name, _)) = job.status.cause.split_once(':') {
+            assert!(self.fatal.contains(&job.position(name).unwrap()), "the cause {name} did not fail the job");
+        }
+
         let has_task = job.steps.iter().any(|status| status.task.is_some());
         assert_eq!(has_task, job.status.ended.is_none(), "a job has tasks until it ends, and no longer");
         if let Some(outcome) = job.status.outcome.filter(|_| is_rerun || before.status.outcome.is_none()) {
@@ -121,6 +128,32 @@ impl Judge {
         if job.status.ended.is_some() {
             self.job_ended(job);
         }
+    }
+
+    /// Every attempt is listed once, in order, and stays as it ended.
+    fn history(&mut self, old: &StepStatus, new: &StepStatus, is_streaming: bool) {
+        let attempts: Vec<_> = new.all_attempts().collect();
+        assert_eq!(attempts.last().map_or(0, |last| last.number), new.attempts);
+        assert!((new.attempts as usize).min(MOST_ATTEMPTS) <= attempts.len() && attempts.len() <= MOST_ATTEMPTS + 1);
+        for pair in attempts.windows(2) {
+            assert!(pair[0].number < pair[1].number && pair[0].started_at <= pair[1].started_at, "{attempts:?}");
+            assert!(pair[0].state.has_ended(), "{attempts:?}");
+        }
+        for attempt in &attempts {
+            assert_eq!(attempt.state.has_ended(), attempt.finished_at.is_some(), "{attempt:?}");
+            assert!(attempt.finished_at.is_none_or(|end| attempt.started_at <= end), "{attempt:?}");
+            assert!(attempt.state != State::Failed || attempt.error.is_some(), "{attempt:?}");
+            assert!(!matches!(attempt.state, State::Queued | State::Skipped), "{attempt:?}");
+        }
+        let is_at_work = new.claim().is_some() || new.settling().is_some();
+        assert_eq!(attempts.last().is_some_and(|last| last.state == State::Running), is_at_work, "{attempts:?}");
+        for ended in old.all_attempts().filter(|attempt| attempt.state.has_ended() && !is_streaming) {
+            assert!(attempts.contains(&ended) || attempts.len() >= MOST_ATTEMPTS, "{ended:?} has changed");
+        }
+        if new.state == State::Succeeded && new.attempts == 1 {
+            assert!(new.history.is_empty() && new.retried_at.is_none(), "a first success stores its history");
+        }
+        self.saw(new.history.iter().any(|attempt| attempt.state == State::Succeeded), "a success in the history");
     }
 
     fn chain(&mut self, before: &Job, job: &Job, (first, last): (usize, usize)) {

@@ -47,7 +47,10 @@ fn claimant(token: String, target: &str) -> Claimant {
 
 /// Only a lost connection is transient.
 fn failure(kind: ErrorKind, effect: Effect) -> Outcome {
-    Outcome::Failure(Failure { error: Some(Error::new(kind, "no")), transient: kind == ErrorKind::Connection }, effect)
+    Outcome::Failure(
+        Failure { error: Some(Error::new(kind, "no")), transient: kind == ErrorKind::Connection, account: None },
+        effect,
+    )
 }
 
 fn made(dataset: &str) -> Outcome {

@@ -43,6 +43,7 @@ const SITUATIONS: &[&str] = &[
     "success at a rerun",
     "a forced repeat",
     "a new generation",
+    "a success in the history",
     "a step passed over",
     "an end without workers",
     "a stream that succeeds",

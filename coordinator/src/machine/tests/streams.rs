@@ -70,9 +70,9 @@ impl Stream {
 
     /// A failure that left no effect may be that of any step which has started.
     pub fn told(&self, outcome: Outcome, rng: &mut Rng) -> Outcome {
-        let Outcome::Failure(Failure { error, transient }, Effect::None) = outcome else { return outcome };
+        let Outcome::Failure(Failure { error, transient, account }, Effect::None) = outcome else { return outcome };
         let failed = if self.stage == Stage::Flowing { rng.usize(self.first..=self.publish.0) } else { self.first };
-        let failure = Some(v1::Failure { error, transient, effect: Effect::None.into() });
+        let failure = Some(v1::Failure { error, transient, effect: Effect::None.into(), account });
         let earlier = self.reports_before(failed);
         Outcome::Success(with_chain(Chain { earlier, undone: true, failure, ..Chain::default() }))
     }

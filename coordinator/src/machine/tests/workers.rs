@@ -71,7 +71,7 @@ pub fn makes_dataset(plan: &Plan, step: usize) -> bool {
 }
 
 fn stopped(effect: Effect) -> Outcome {
-    Outcome::Failure(Failure { error: None, transient: false }, effect)
+    Outcome::Failure(Failure { error: None, transient: false, account: None }, effect)
 }
 
 impl Attempt {

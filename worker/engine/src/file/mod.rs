@@ -26,6 +26,7 @@ use object_store::path::Path;
 pub use options::{Compression, Format, Layout, ReadOptions, WriteOptions};
 use publish::{Chunk, Chunks, in_column, is_number, refuse_repeated_names};
 pub use publish::{StagedFile, stage_file};
+pub use xlsx::rejected_workbook;
 
 /// The most columns that a file may have: as many as a spreadsheet.
 const MAX_COLUMNS: usize = 16_384;

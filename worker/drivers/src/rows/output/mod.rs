@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use phaseline_spec::plan::{PerRow, RowConnection, RowWork};
+use phaseline_spec::plan::{Access, PerRow, RowConnection, RowWork};
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BATCH_BYTES, BATCH_ROWS, BatchSink, Failure, Result};
 use tokio_util::sync::CancellationToken;
@@ -106,6 +106,10 @@ impl<'a, 'e> Output<'a, 'e> {
     async fn count(&mut self, rows: &Rows, given: &Given) -> Result<()> {
         let changed = given.rows.iter().flatten().map(|done| done.changed).sum();
         self.any_done |= given.rows.iter().any(Result::is_ok);
+        if matches!(self.plan.access, Access::Autocommit | Access::EachRow) {
+            let done = given.rows.iter().take_while(|outcome| outcome.is_ok()).count();
+            self.observer.rows_committed(self.rows + done as u64);
+        }
         self.rows += given.rows.len() as u64;
         self.changed += changed;
         if self.dataset.is_none() {

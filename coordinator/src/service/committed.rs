@@ -1,0 +1,101 @@
+//! Says what a step has left in its database or storage, and never more than is known.
+
+use phaseline_proto::v1::{Account, ErrorKind, State};
+use phaseline_spec::plan::{Access, Action, OnRowError};
+use phaseline_spec::sql::StatementKind;
+
+use crate::machine::{Job, StepStatus};
+
+pub fn committed(job: &Job, step: usize) -> String {
+    let (action, status) = (&job.plan.steps[step].action, &job.steps[step]);
+    let sentence = match (action, action.access()) {
+        (Action::WriteFile(_), _) => file(status).into(),
+        (_, None) => return "Nothing: the step writes to no database or file.".into(),
+        (_, Some(Access::Read)) => return "Nothing: the step only reads.".into(),
+        _ => database(action, status),
+    };
+    let ran_before = status.generation > 0 && !status.history.is_empty();
+    if ran_before { format!("{sentence} What it did before the rerun was not undone.") } else { sentence }
+}
+
+const NOT_ENDED: &str = "Not known yet: the step has not ended.";
+const NOT_RUN: &str = "Nothing: the step did not run.";
+
+fn file(status: &StepStatus) -> &'static str {
+    let is_refused = status.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Data);
+    match status.state {
+        State::Succeeded => "The whole file is written.",
+        State::Queued | State::Running => NOT_ENDED,
+        _ if status.never_ran() && status.attempts == 0 => NOT_RUN,
+        _ if is_refused && status.attempts == 1 => "Nothing: the file was not written.",
+        _ => "The file is either as it was or written whole, never in part.",
+    }
+}
+
+fn database(action: &Action, status: &StepStatus) -> String {
+    if let Some(success) = &status.success {
+        return match (success.row_errors, action) {
+            (0, _) => format!("All of its work is committed{}.", own_rollbacks(action, usize::MAX)),
+            (failed, Action::WriteTable(_)) => format!("All rows are committed, except the {failed} rejected."),
+            (failed, _) => format!("All of its work is committed, except what failed for {}.", rows(failed)),
+        };
+    }
+    if !status.state.has_ended() {
+        return NOT_ENDED.into();
+    }
+    let known = status.account().and_then(|account| known_part(action, account));
+    if status.is_in_doubt() {
+        return match known {
+            Some(known) => format!("{known} What became of the rest is unknown: check the database."),
+            None => "Unknown: the step is in doubt, so check the database.".into(),
+        };
+    }
+    let has_run = status.account().is_some_and(|account| !account.timings.is_empty());
+    match known {
+        Some(known) if status.partly_committed => known + &rest(status),
+        _ if status.partly_committed => "Some of its work may be committed: check the database.".into(),
+        _ if status.never_ran() => NOT_RUN.into(),
+        _ if has_run && action.access() == Some(Access::Transaction) => {
+            "Nothing: its transaction was rolled back.".into()
+        }
+        _ => "Nothing was committed.".into(),
+    }
+}
+
+/// What a failed attempt saw committed.
+fn known_part(action: &Action, account: &Account) -> Option<String> {
+    let less = own_rollbacks(action, account.committed as usize);
+    match (account.committed, account.committed_rows) {
+        (0, 0) => None,
+        (0, done) => {
+            let rejects = matches!(action, Action::PerRow(plan) if plan.row_errors.on_error != OnRowError::Fail);
+            let rejected = if rejects { ", except any that were rejected" } else { "" };
+            let (done, less) = (rows(done), own_rollbacks(action, usize::MAX));
+            Some(format!("The work for at least the first {done} of its input is committed{rejected}{less}."))
+        }
+        (1, _) => Some(format!("Statement 1 is committed{less}.")),
+        (last, _) => Some(format!("Statements 1 to {last} are committed{less}.")),
+    }
+}
+
+/// Of the statements after those that are known to be committed.
+fn rest(status: &StepStatus) -> String {
+    let Some(account) = status.account().filter(|account| account.committed > 0) else { return String::new() };
+    let next = account.committed + 1;
+    let was_started = account.timings.last().is_some_and(|last| last.statement >= next);
+    let rest = match was_started {
+        _ if account.finished >= next => format!(" The transaction from statement {next} on was not seen to commit."),
+        true => format!(" Statement {next} did not finish, and none ran after it."),
+        false => String::new(),
+    };
+    if status.attempts > 1 { rest + " Earlier attempts may have committed more." } else { rest }
+}
+
+fn own_rollbacks(action: &Action, statements: usize) -> &'static str {
+    let mut statements = action.scripts().into_iter().flat_map(|script| script.statements.iter().take(statements));
+    if statements.any(|it| it.kind == StatementKind::Rollback) { ", less what the script rolled back" } else { "" }
+}
+
+fn rows(count: u64) -> String {
+    format!("{count} {}", if count == 1 { "row" } else { "rows" })
+}

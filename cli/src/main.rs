@@ -15,7 +15,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use phaseline_proto::v1::Purpose;
-use tracing::Instrument;
 
 use crate::args::Command;
 use crate::problem::{Exit, Result};
@@ -32,9 +31,8 @@ fn main() -> ExitCode {
     let runtime = runtime.enable_all().build().expect("the system has room for a few threads");
     runtime.spawn(allocator::trim_now_and_then());
     let exit = runtime.block_on(async {
-        let telemetry = telemetry::start(command.server_role());
-        let span = telemetry::command_span(&command);
-        let exit = perform(command).instrument(span).await.unwrap_or_else(problem::Problem::report);
+        let telemetry = telemetry::start(&command);
+        let exit = telemetry::traced(command, async |command| perform(command).await.unwrap_or_else(problem::Problem::report)).await;
         telemetry.flush().await;
         exit
     });
@@ -65,6 +63,7 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Project(command) => commands::project::perform(command).await,
         Command::Env(command) => commands::env::perform(command).await,
         Command::Settings(command) => commands::settings::perform(command).await,
+        Command::Webhook(command) => commands::webhook::perform(command).await,
         Command::Key(command) => commands::key::perform(command).await,
         Command::Audit(args) => commands::audit::audit(args).await,
         Command::Whoami(args) => commands::token::whoami(args).await,

@@ -31,6 +31,10 @@ impl Context {
 }
 
 impl Caps {
+    pub fn project(&self) -> Option<&Project> {
+        self.project.as_deref()
+    }
+
     pub fn of_name(&self, plan: &Plan) -> Option<u32> {
         plan.max_concurrent.filter(|_| self.project.is_some() && plan.purpose == Purpose::Run)
     }

@@ -8,6 +8,7 @@ mod caps;
 mod committer;
 mod connections;
 mod dispatcher;
+mod fleet;
 mod janitor;
 mod kept;
 mod keys;
@@ -20,13 +21,18 @@ mod service;
 mod settings;
 mod store;
 mod sweeper;
+mod telemetry;
 mod time;
 mod vault;
 mod watchers;
+mod webhooks;
 
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use prometheus_client::registry::Registry;
 pub use service::diagnostic;
 pub use settings::{Local, Role, Settings};
 pub use store::Database;
@@ -63,6 +69,8 @@ struct Context {
     watchers: watchers::Watchers,
     timers: sweeper::Timers,
     backlogs: service::Backlogs,
+    metrics: telemetry::Metrics,
+    last_census: fleet::LastCensus,
     inbox: mpsc::Sender<Request>,
     /// No job that is kept has an id before this one.
     oldest_job: watch::Sender<String>,
@@ -70,6 +78,8 @@ struct Context {
     chores: TaskTracker,
     /// Ends calls that wait, so that their clients move to another coordinator.
     closing: CancellationToken,
+    /// Fails readiness. It comes before `closing`, or with it.
+    draining: CancellationToken,
 }
 
 impl Coordinator {
@@ -80,6 +90,7 @@ impl Coordinator {
         let vault = keys::open_vault(&store, &settings.secret_key).await?;
         let installation = store.fixed_setting("installation", &paths::new_id()).await?;
         let (inbox, requests) = mpsc::channel(INBOX);
+        let closing = CancellationToken::new();
         let context = Arc::new(Context {
             replica: paths::new_id(),
             clock: time::Clock::new(store.now().await?),
@@ -89,9 +100,12 @@ impl Coordinator {
             watchers: Default::default(),
             timers: sweeper::Timers::new(),
             backlogs: Default::default(),
+            last_census: Default::default(),
             oldest_job: Default::default(),
             chores: TaskTracker::new(),
-            closing: CancellationToken::new(),
+            metrics: telemetry::Metrics::new(),
+            draining: closing.child_token(),
+            closing,
             settings,
             store,
             vault,
@@ -110,6 +124,7 @@ impl Coordinator {
         loops.spawn(janitor::run(context.clone()));
         if context.settings.role.local().is_none() {
             loops.spawn(scheduler::run(context.clone()));
+            loops.spawn(webhooks::sender::run(context.clone()));
         }
         Ok(Self { context, loops })
     }
@@ -119,10 +134,22 @@ impl Coordinator {
         service::routes(&self.context)
     }
 
-    /// Tells whether the state database can be reached.
+    /// Tells whether the state database can be reached, and the coordinator is not draining.
     pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {
         let context = self.context.clone();
-        move || *context.timers.health().borrow() && !context.closing.is_cancelled()
+        move || *context.timers.health().borrow() && !context.draining.is_cancelled()
+    }
+
+    /// Gives the metrics for one scrape.
+    pub fn metrics(&self) -> impl Fn() -> BoxFuture<'static, Registry> + Clone + Send + Sync + use<> {
+        let context = self.context.clone();
+        move || telemetry::registry(context.clone()).boxed()
+    }
+
+    /// Makes the coordinator stop being ready, while it goes on serving.
+    pub fn drainer(&self) -> impl FnOnce() + use<> {
+        let draining = self.context.draining.clone();
+        move || draining.cancel()
     }
 
     /// Returns only if a background loop has died, after which the process should end.

@@ -7,6 +7,7 @@ use phaseline_spec::ConnectionInfo;
 
 use crate::access::{EVERYONE, Person};
 use crate::connections::target;
+use crate::store::webhooks::States;
 use crate::store::{self, ProjectSettings};
 use crate::{Context, keys, vault};
 
@@ -18,6 +19,8 @@ pub struct Project {
     /// Each connection's URL without its secrets.
     pub targets: Arc<BTreeMap<String, String>>,
     pub env: BTreeMap<String, String>,
+    /// Each one's id and states, by name.
+    pub webhooks: BTreeMap<String, (i64, States)>,
 }
 
 pub struct Connection {
@@ -61,6 +64,6 @@ impl Context {
         for (key, sealed) in &stored.env {
             project.env.insert(key.clone(), open(vault::env_place(name, key), sealed)?);
         }
-        Ok(Some(Project { targets: Arc::new(targets), ..project }))
+        Ok(Some(Project { targets: Arc::new(targets), webhooks: stored.webhooks, ..project }))
     }
 }

@@ -40,6 +40,10 @@ pub fn env_place(project: &str, name: &str) -> String {
     format!("env {project}/{name}")
 }
 
+pub fn webhook_place(project: &str, name: &str) -> String {
+    format!("webhook {project}/{name}")
+}
+
 pub fn job_place(job_id: &str) -> String {
     format!("job {job_id}")
 }

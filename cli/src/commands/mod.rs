@@ -16,6 +16,7 @@ pub mod script;
 pub mod settings;
 pub mod submit;
 pub mod token;
+pub mod webhook;
 
 use phaseline_proto::v1::{Job, Purpose, State};
 

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use phaseline_queue::Message;
+use phaseline_spec::plan::Purpose;
 
 use super::wants::Wants;
 use super::{Command, Rejection};
 use crate::Context;
 use crate::cache::Cache;
 use crate::caps::{self, Caps, Places};
-use crate::machine::{Effects, Event, Job, Moment, Refused};
+use crate::machine::{Effects, Event, Job, Moment, News, Refused};
 use crate::record::Record;
 use crate::store::{self, Dispatched, LogRow, Room, StoredLine, Surveyed, Writer, Writes, lane};
+use crate::webhooks::body;
 
 pub struct Entry {
     pub record: Arc<Record>,
@@ -193,6 +195,7 @@ impl<'a> Batch<'a> {
                 let entry = self.add(record.clone());
                 entry.effects = Arc::make_mut(&mut entry.record).job.start(moment);
                 entry.new_key.clone_from(key);
+                self.tell_of_end(&record.id);
                 Ok(Some(record.id.clone()))
             }
             Command::Apply { project, id, event, logs, audit } => {
@@ -208,12 +211,16 @@ impl<'a> Batch<'a> {
                     Ok(effects) => effects,
                     Err(refused) => return Err(Rejection::Refused(refused, entry.record.clone())),
                 };
+                let is_end = effects.news.iter().any(|news| matches!(news, News::JobEnded(_)));
                 entry.effects.job_changed |= effects.job_changed;
                 entry.effects.changed_steps.extend(effects.changed_steps);
                 entry.effects.log.extend(effects.log);
+                entry.effects.news.extend(effects.news);
                 logs.iter().for_each(|row| self.writes.log(row));
                 audit.iter().filter(|_| effects.job_changed).for_each(|entry| self.writes.audit(entry));
-
+                if is_end {
+                    self.tell_of_end(id);
+                }
                 Ok(Some(id.clone()))
             }
             Command::Admit { pools, lines } => {
@@ -222,6 +229,20 @@ impl<'a> Batch<'a> {
                 self.greets = true;
 
                 Ok(None)
+            }
+        }
+    }
+
+    /// Queues webhooks' messages if the job has ended. It cannot wait for [`Self::writes`]: a rerun may come first.
+    fn tell_of_end(&mut self, id: &str) {
+        let record = &self.jobs[id].record;
+        let Job { plan, status, .. } = &record.job;
+        if let Some((state, at)) = status.ended.filter(|_| plan.purpose == Purpose::Run)
+            && let Some(project) = self.caps[record.project.as_str()].project()
+        {
+            let body = std::cell::LazyCell::new(|| body::of_end(record, state, at));
+            for (webhook_id, _) in project.webhooks.values().filter(|(_, states)| states.has(state)) {
+                self.writes.message(*webhook_id, &body, self.moment.now);
             }
         }
     }
@@ -249,7 +270,7 @@ impl<'a> Batch<'a> {
             }
             for step in ready {
                 if is_new {
-                    let (serial, traceparent) = (record.job.steps[step].serial, record.submission.traceparent.clone());
+                    let (serial, traceparent) = (record.job.steps[step].serial, record.traceparent());
                     let message = Message {
                         project: record.project.clone(),
                         job: record.id.clone(),

@@ -11,8 +11,9 @@ use sqlx::{AnyConnection, Executor, Row};
 use super::admission::{Room, SETTLING, Surveyed, lane, survey, these_tasks};
 use super::audit::{self, AuditEntry};
 use super::logs::{self, LogRow};
-use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query, turns};
+use super::{CHANNEL, Dialect, Loaded, Result, Store, jobs, json, keys, query, turns, webhooks};
 use crate::caps::{self, Caps};
+use crate::paths::new_id;
 use crate::record::{Record, Submission};
 use crate::time::Time;
 
@@ -35,6 +36,7 @@ pub struct Writes {
     ended_turns: Rows,
     logs: Rows,
     audit: Rows,
+    messages: Rows,
     /// The soonest that a timer in these rows falls due.
     pub next_timer: Option<Time>,
     pub task_rows: u64,
@@ -44,10 +46,10 @@ pub struct Writes {
     pub announcement: String,
 }
 
-const TABLES: usize = 9;
+const TABLES: usize = 10;
 /// Those after `stage`.
 const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, connection, lane, #due_at, #deadline, \
-                            token, #must_stop, traceparent, status";
+                            token, #must_stop, traceparent, status, #ready_at";
 
 /// A JSON array under construction.
 #[derive(Default)]
@@ -94,6 +96,8 @@ impl Writes {
             origin.by.id,
             flow,
             whole,
+            job.status.state() as i32,
+            job.status.created_at,
         ));
     }
 
@@ -110,7 +114,7 @@ impl Writes {
 
     /// Returns whether the step has a task that is ready now, or would be if it were not held.
     pub fn step(&mut self, record: &Record, step: usize, caps: &Caps, now: Time, lease: Duration) -> bool {
-        let Record { id, project, job, submission, .. } = record;
+        let Record { id, project, job, .. } = record;
         let status = &job.steps[step];
         self.task_rows += 1;
         let Some(task) = &status.task else {
@@ -145,14 +149,19 @@ impl Writes {
             deadline,
             token,
             u8::from(job.must_stop(step)),
-            &submission.traceparent,
+            record.traceparent(),
             json(status),
+            if stage == "delayed" { due_at } else { now },
         ));
         matches!(stage, "ready" | "held")
     }
 
     pub fn audit(&mut self, entry: &AuditEntry) {
         self.audit.push(&entry.columns());
+    }
+
+    pub fn message(&mut self, webhook_id: i64, body: &str, now: Time) {
+        self.messages.push(&(webhook_id, new_id(), body, now, now));
     }
 
     pub fn log(&mut self, row: &LogRow) {
@@ -166,10 +175,12 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
     [
         dialect.insert(
             "jobs",
-            "id, project, name, pool, idempotency_key, #revision, #finished_at, status, #person_id, #flow_id, origin",
+            "id, project, name, pool, idempotency_key, #revision, #finished_at, status, #person_id, #flow_id, origin, \
+             #state, #created_at",
             fresh,
             "ON CONFLICT (id, project) DO UPDATE SET \
-             revision = excluded.revision, finished_at = excluded.finished_at, status = excluded.status",
+             revision = excluded.revision, finished_at = excluded.finished_at, status = excluded.status, \
+             state = excluded.state",
         ),
         dialect.insert("submissions", "job_id, project, body", fresh, ""),
         dialect.insert(
@@ -184,6 +195,7 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
         format!("DELETE FROM turns WHERE {fresh} AND job_id {}", dialect.among_keys("$1")),
         logs::insert(dialect, fresh),
         audit::insert(dialect, fresh),
+        webhooks::insert_messages(dialect, fresh),
     ]
 }
 
@@ -195,7 +207,7 @@ fn store_tasks(dialect: Dialect, condition: &str) -> String {
         Dialect::Sqlite => "stage",
     };
     // Where the task is the same one, admission and heartbeats own these columns.
-    let kept = ["stage", "due_at", "progress"].map(|column| {
+    let kept = ["stage", "due_at", "ready_at", "progress"].map(|column| {
         let same_task = "tasks.serial = excluded.serial AND tasks.token = excluded.token";
         format!("{column} = CASE WHEN {same_task} THEN tasks.{column} ELSE excluded.{column} END")
     });
@@ -268,6 +280,7 @@ impl Writer {
             writes.ended_turns,
             writes.logs,
             writes.audit,
+            writes.messages,
         ];
         let work: Vec<_> =
             self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows.finish()?))).collect();

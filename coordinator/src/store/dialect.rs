@@ -23,7 +23,8 @@ impl Dialect {
                 }
             };
         }
-        let scripts = scripts!("0001_jobs", "0002_access", "0003_connections", "0004_flows", "0005_schedules");
+        let scripts =
+            scripts!("0001_jobs", "0002_access", "0003_connections", "0004_flows", "0005_schedules", "0006_webhooks");
         let migrations = scripts.into_iter().zip(1..).map(|((name, sql), version)| {
             Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
         });

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use sqlx::Row;
 
 use super::rotation::SEALING_KEY;
+use super::webhooks::States;
 use super::{Result, Store, query};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,6 +24,8 @@ pub struct StoredProject {
     pub connections: BTreeMap<String, StoredConnection>,
     /// Sealed values.
     pub env: BTreeMap<String, String>,
+    /// Each one's id and states, by name.
+    pub webhooks: BTreeMap<String, (i64, States)>,
 }
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ impl Store {
                    UNION ALL SELECT 'grant', c.name, p.name, p.id, 0 FROM connections c
                    JOIN connection_grants g ON g.connection_id = c.id JOIN people p ON p.id = g.person_id
                    WHERE c.project = $1 AND c.scope = $2
+                   UNION ALL SELECT 'webhook', name, '', id, states FROM webhooks WHERE project = $1
                    UNION ALL SELECT 'env', name, sealed_value, 0, 0 FROM env WHERE project = $1"
         );
         let (mut project, mut exists) = (StoredProject::default(), false);
@@ -63,6 +67,7 @@ impl Store {
                     (connection.sealed_url, connection.id, connection.max_concurrent) = (text, a, b as u32);
                 }
                 "grant" => drop(project.connections.entry(key).or_default().grants.insert(a, text)),
+                "webhook" => drop(project.webhooks.insert(key, (a, States(b)))),
                 _ => drop(project.env.insert(key, text)),
             }
         }

@@ -23,9 +23,12 @@ impl Store {
         Ok(!rows.is_empty())
     }
 
-    /// Workers that are long gone, and the connections of deleted jobs that had their own.
+    /// Workers that are long gone, messages that were queued just as their webhook was removed, and the connections of
+    /// deleted jobs that had their own.
     pub async fn delete_leftovers(&self, cutoff: Time, last_seen: Time) -> Result<()> {
         sqlx::query("DELETE FROM workers WHERE seen_at < $1").bind(last_seen.0).execute(&self.pool()).await?;
+        let strays = "DELETE FROM webhook_messages WHERE webhook_id NOT IN (SELECT id FROM webhooks)";
+        sqlx::query(strays).execute(&self.pool()).await?;
         let sql =
             "DELETE FROM connections WHERE scope <> '' AND added_at < $1 AND scope NOT IN (SELECT pool FROM jobs)";
         sqlx::query(sql).bind(cutoff.0).execute(&self.pool()).await.map(drop)

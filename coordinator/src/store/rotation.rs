@@ -6,7 +6,7 @@
 use sqlx::Row;
 
 use super::{Change, Dialect, Result, Store, query};
-use crate::vault::{connection_place, env_place, job_place};
+use crate::vault::{connection_place, env_place, job_place, webhook_place};
 
 /// The most secrets of one transaction.
 const BATCH: u32 = 200;
@@ -25,9 +25,10 @@ pub struct Holder {
     place: fn(&str, &str) -> String,
 }
 
-pub const HOLDERS: [Holder; 3] = [
+pub const HOLDERS: [Holder; 4] = [
     Holder { table: "connections", id: "name", column: "sealed_url", place: connection_place },
     Holder { table: "env", id: "name", column: "sealed_value", place: env_place },
+    Holder { table: "webhooks", id: "name", column: "sealed", place: webhook_place },
     Holder { table: "submissions", id: "job_id", column: "body", place: |_, id| job_place(id) },
 ];
 

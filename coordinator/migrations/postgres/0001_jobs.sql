@@ -18,6 +18,9 @@ CREATE TABLE jobs (
     person_id       bigint NOT NULL,
     flow_id         bigint,
     origin          text,
+    -- These two repeat `status`, for filters. The number of a state is that of the protocol.
+    state           smallint NOT NULL,
+    created_at      bigint NOT NULL,
     PRIMARY KEY (id, project)
 ) WITH (fillfactor = 80);
 
@@ -58,6 +61,8 @@ CREATE TABLE tasks (
     stage       text COLLATE "C" NOT NULL CHECK (stage IN ('held', 'delayed', 'ready', 'dispatched', 'claimed')),
     -- When a delayed task is ready, a dispatched one may be sent again, or a claimed one's lease ends.
     due_at      bigint NOT NULL,
+    -- When it was first free to run, caps aside.
+    ready_at    bigint NOT NULL,
     deadline    bigint,
     token       text COLLATE "C" NOT NULL CHECK ((stage = 'claimed') = (token <> '')),
     must_stop   bigint NOT NULL,
@@ -71,7 +76,7 @@ CREATE INDEX tasks_in_order ON tasks (stage, pool, lane, priority DESC, job_id, 
 CREATE INDEX tasks_that_settle ON tasks (project) WHERE lane = '';
 CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL;
 
--- The jobs with a `max_concurrent` that have not ended. `line` is `project/name`, and `run` counts reruns.
+-- The jobs with a `max_concurrent` that have not ended. `line` is `project/name` or `project#flow`, and `run` counts reruns.
 CREATE TABLE turns (
     job_id   text COLLATE "C" PRIMARY KEY,
     line     text COLLATE "C" NOT NULL,
@@ -101,5 +106,6 @@ CREATE TABLE workers (
     seen_at   bigint NOT NULL,
     -- It had a free slot, and was listening, for the whole time between its last two heartbeats.
     hungry    bigint NOT NULL,
+    name      text NOT NULL,
     PRIMARY KEY (id)
 );

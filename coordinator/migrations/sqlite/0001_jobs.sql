@@ -17,6 +17,8 @@ CREATE TABLE jobs (
     person_id       integer NOT NULL,
     flow_id         integer,
     origin          text,
+    state           integer NOT NULL,
+    created_at      integer NOT NULL,
     PRIMARY KEY (id, project)
 ) STRICT;
 
@@ -51,6 +53,7 @@ CREATE TABLE tasks (
     lane        text NOT NULL,
     stage       text NOT NULL CHECK (stage IN ('held', 'delayed', 'ready', 'dispatched', 'claimed')),
     due_at      integer NOT NULL,
+    ready_at    integer NOT NULL,
     deadline    integer,
     token       text NOT NULL CHECK ((stage = 'claimed') = (token <> '')),
     must_stop   integer NOT NULL,
@@ -90,5 +93,6 @@ CREATE TABLE workers (
     slots     integer NOT NULL,
     seen_at   integer NOT NULL,
     hungry    integer NOT NULL,
+    name      text NOT NULL,
     PRIMARY KEY (id)
 ) STRICT;

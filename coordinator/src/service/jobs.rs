@@ -146,7 +146,7 @@ impl JobService for Service {
         let call = Call::new(request)?;
         let job = self.load(&call.caller, &call.message.id, Role::Viewer).await?;
         let mut report = self.report_for(&call.caller, &job.record, &job.progress).await?;
-        report.warnings.extend(self.why_waiting(&job.record).await?);
+        report.warnings.extend(self.why_waiting(&call.caller, &job.record).await?);
         if !has_ended(&job) && !self.0.settings.role.is_alone() && !self.0.timers.has_workers(&report.pool) {
             report.warnings.push(format!("no worker of the pool `{}` is running, so the job waits", report.pool));
         }

@@ -104,7 +104,11 @@ impl Writes {
     /// For a job with a `max_concurrent` of `cap` that has ended or has a held task. Returns its line.
     pub fn turn(&mut self, record: &Record, cap: u32) -> String {
         let Record { id, project, job, .. } = record;
-        let line = format!("{project}/{}", job.plan.name);
+        // Any editor can give a plain job a flow's name, so a flow has a line of its own.
+        let line = match &record.submission.origin.flow {
+            Some(flow) => format!("{project}#{}", flow.id),
+            None => format!("{project}/{}", job.plan.name),
+        };
         match job.status.ended {
             Some(_) => self.ended_turns.push(&[id]),
             None => self.turns.push(&(id, &line, job.plan.priority, cap, job.status.reruns)),

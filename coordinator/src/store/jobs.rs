@@ -8,29 +8,13 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{Dialect, Result, Store, keys, query};
-use crate::access::{Caller, EVERYONE};
-use crate::machine::{Job, JobStatus};
-use crate::record::{Origin, Record, Submission};
+use crate::machine::Job;
+use crate::record::{Record, Submission};
 
 pub struct Loaded {
     pub record: Record,
     /// Rows so far, by running step.
     pub progress: HashMap<usize, u64>,
-}
-
-pub struct Summary {
-    pub id: String,
-    pub name: String,
-    pub pool: String,
-    pub revision: i64,
-    pub status: JobStatus,
-    pub origin: Origin,
-}
-
-pub struct JobFilter {
-    /// Only jobs from before this id.
-    pub before: String,
-    pub flow_id: Option<i64>,
 }
 
 impl Store {
@@ -39,29 +23,6 @@ impl Store {
         let mut connection = self.pool().acquire().await?;
         let wanted = HashMap::from([(id, known)]);
         load(&mut connection, self.dialect, &wanted).await?.remove(id).transpose()
-    }
-
-    /// Those that `caller` may see, newest first.
-    pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, limit: u32) -> Result<Vec<Summary>> {
-        // Only one index fits each range and order, so the plan is right even if it was made while the table was small.
-        let (range, first) = match filter.flow_id {
-            Some(_) => ("flow_id >= $4 AND (flow_id, id) < ($4, $2) AND project || '' = $1", "flow_id"),
-            None => ("project >= $1 AND (project, id) < ($1, $2) AND person_id > 0 AND $4 = 0", "project"),
-        };
-        let sql = format!(
-            "SELECT id, name, pool, revision, status, origin FROM jobs WHERE {range}
-             AND ($5 = 1 OR flow_id IS NULL OR person_id = $6
-                  OR flow_id IN (SELECT flow_id FROM flow_shares WHERE person_id IN ($6, {EVERYONE})))
-             ORDER BY {first} DESC, id DESC LIMIT $3"
-        );
-        let list = query(sql).bind(&caller.project).bind(&filter.before).bind(i64::from(limit));
-        let list = list.bind(filter.flow_id.unwrap_or(0)).bind(i64::from(caller.is_admin())).bind(caller.person.id);
-        let rows = list.fetch_all(&self.pool()).await?;
-        let summary = |row: &AnyRow| {
-            let (id, name, pool, revision) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-            Ok(Summary { id, name, pool, revision, status: decode(row.try_get(4)?)?, origin: decode(row.try_get(5)?)? })
-        };
-        rows.iter().map(summary).collect()
     }
 }
 

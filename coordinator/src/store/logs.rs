@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::Row;
 
 use super::jobs::decode;
-use super::{Dialect, Result, Store, json};
+use super::{Dialect, Result, Store, json, query};
 use crate::time::Time;
 
 /// When, which step (empty for the job), and what.
@@ -32,17 +32,23 @@ pub(super) fn insert(dialect: Dialect, condition: &str) -> String {
     dialect.insert("logs", "job_id, #at, source, project, lines", condition, "ORDER BY 1, 3 ON CONFLICT DO NOTHING")
 }
 
+/// Names a row within its job: the time of its first line, and its source.
+pub type LogKey = (i64, String);
+
 impl Store {
-    /// The next rows of a job's log, after the row `after`.
-    pub async fn logs(&self, project: &str, job_id: &str, after: Option<&LogRow>) -> Result<Vec<LogRow>> {
-        let sql = "SELECT source, lines FROM logs WHERE job_id = $1 AND project = $2 AND (at, source) > ($3, $4) \
-                   ORDER BY at, source LIMIT 100";
-        let (at, source) = after.map_or((i64::MIN, ""), |row| (row.lines[0].0.0, &row.source));
-        let rows = sqlx::query(sql).bind(job_id).bind(project).bind(at).bind(source).fetch_all(&self.pool()).await?;
-        let log_row = |row: &sqlx::any::AnyRow| {
-            let (source, lines) = (row.try_get(0)?, decode(row.try_get(1)?)?);
-            Ok(LogRow { job_id: job_id.into(), project: project.into(), source, lines })
-        };
-        rows.iter().map(log_row).collect()
+    /// In order.
+    pub async fn log_keys(&self, project: &str, job_id: &str) -> Result<Vec<LogKey>> {
+        let sql = "SELECT at, source FROM logs WHERE job_id = $1 AND project = $2 ORDER BY at, source";
+        let rows = sqlx::query(sql).bind(job_id).bind(project).fetch_all(&self.pool()).await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
+    /// The lines of each of these rows, in the order of their keys.
+    pub async fn logs(&self, project: &str, job_id: &str, keys: &[LogKey]) -> Result<Vec<Vec<StoredLine>>> {
+        let row = "WHERE job_id = $2 AND at = its_at AND source = its_source AND project = $3 LIMIT 1";
+        let (wanted, found) = (self.dialect.table("#its_at, its_source"), self.dialect.join_each("logs", row));
+        let read = query(format!("SELECT lines FROM {wanted} {found} ORDER BY at, source")).bind(json(&keys));
+        let rows = read.bind(job_id).bind(project).fetch_all(&self.pool()).await?;
+        rows.iter().map(|row| decode(row.try_get(0)?)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! `max_concurrent`: the jobs of one name stand in a line, and their tasks are held until their turn.
+//! `max_concurrent`: the jobs of one flow, or plain jobs of one name, stand in a line, and their tasks are held until their turn.
 //!
 //! A held task has never had a message, so it cannot be claimed. A turn is on disk before its tasks are seen as ready.
 
@@ -53,7 +53,9 @@ impl Writer {
         let turns = dialect.unlocked(&format!("FROM turns WHERE {of_jobs}"));
         found = self.texts(format!("UPDATE turns SET state = 'taken' WHERE {turns} RETURNING job_id"), &found).await?;
         let held = dialect.unlocked(&format!("FROM tasks WHERE {of_jobs} AND {}", still("held")));
-        let pools = self.texts(format!("UPDATE tasks SET stage = 'ready' WHERE {held} RETURNING pool"), &found).await?;
+        let ready =
+            format!("UPDATE tasks SET stage = 'ready', ready_at = {} WHERE {held} RETURNING pool", dialect.now());
+        let pools = self.texts(ready, &found).await?;
         self.commit().await.map(|()| pools.into_iter().collect())
     }
 
@@ -78,8 +80,10 @@ impl Store {
         sqlx::query(sql).fetch_all(&self.pool()).await?.iter().map(|row| row.try_get(0)).collect()
     }
 
-    pub async fn waits_for_turn(&self, job_id: &str) -> Result<bool> {
-        let state = sqlx::query("SELECT state FROM turns WHERE job_id = $1").bind(job_id);
-        Ok(state.fetch_optional(&self.pool()).await?.is_some_and(|row| matches!(row.try_get(0), Ok("waiting"))))
+    /// If the job waits for its turn: the oldest job that has one in its line, or `""` between two turns.
+    pub async fn waits_behind(&self, job_id: &str) -> Result<Option<String>> {
+        let sql = "SELECT coalesce((SELECT min(job_id) FROM turns WHERE state IN ('due', 'taken') AND line = own.line), '')
+                   FROM turns AS own WHERE job_id = $1 AND state = 'waiting'";
+        sqlx::query(sql).bind(job_id).fetch_optional(&self.pool()).await?.map(|row| row.try_get(0)).transpose()
     }
 }

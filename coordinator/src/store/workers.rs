@@ -27,11 +27,11 @@ impl Store {
     pub async fn heartbeat(&self, beat: Beat<'_>) -> Result<HashMap<String, bool>> {
         let Beat { request, now, lease_end } = beat;
         let mut connection = self.pool().acquire().await?;
-        let sql = "INSERT INTO workers VALUES ($1, $2, $3, $4, $5) \
+        let sql = "INSERT INTO workers VALUES ($1, $2, $3, $4, $5, $6) \
                    ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, hungry = excluded.hungry";
         let seen = sqlx::query(sql).bind(&request.worker_id).bind(&request.pool);
         let seen = seen.bind(i64::from(request.slots)).bind(now.0).bind(i64::from(request.hungry));
-        seen.execute(&mut *connection).await?;
+        seen.bind(&request.name).execute(&mut *connection).await?;
         if request.attempts.is_empty() {
             return Ok(HashMap::new());
         }

@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use connection::ConnectionInfo;
 pub use diagnostic::Diagnostic;
 pub use duration::parse_duration;
+pub use job::editors::json_schema;
 pub use job::flow::{Attached, Declared, RunsOn, SCRIPT_PREFIX, Survey, compile_script, outline_flow, survey};
 pub use job::rename::{Renamed, rename_connections};
 pub use job::{compile, compile_flow, decode, env_reference, outline};

@@ -19,7 +19,7 @@ pub struct Naming {
     pub compression: Option<Compression>,
 }
 
-const FORMATS: &[(&str, (FileFormat, u8))] = &[
+pub const FORMATS: &[(&str, (FileFormat, u8))] = &[
     ("csv", (FileFormat::Csv, b',')),
     ("tsv", (FileFormat::Csv, b'\t')),
     ("json", (FileFormat::Json, b',')),

@@ -140,8 +140,14 @@ pub fn step_keys() -> Vec<&'static str> {
     GROUPS.iter().flat_map(|group| group.keys).copied().collect()
 }
 
+/// Those that some step of this phase takes.
+pub fn keys_in(phase: Phase) -> Vec<&'static str> {
+    let shapes = leading_keys(phase).iter().map(|&(_, kind)| Shape { phase, kind, on_database: true });
+    GROUPS.iter().filter(|group| shapes.clone().any(group.fits)).flat_map(|group| group.keys).copied().collect()
+}
+
 /// The keys that say what a step of this phase does. It has exactly one of them.
-fn leading_keys(phase: Phase) -> &'static [(&'static str, Kind)] {
+pub fn leading_keys(phase: Phase) -> &'static [(&'static str, Kind)] {
     const ALL: [(&str, Kind); 8] = [
         ("file", Kind::File),
         ("table", Kind::Table),

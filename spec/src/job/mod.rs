@@ -3,6 +3,7 @@
 mod action;
 mod connections;
 mod datasets;
+pub mod editors;
 mod fields;
 mod file_options;
 mod files;
@@ -99,17 +100,30 @@ fn outline_for(document: Document<'_>, occasion: Occasion<'_>) -> Result<Outline
 
 /// Refuses a document that still has `connections`.
 pub fn compile(document: Document<'_>, surroundings: &Surroundings<'_>) -> Result<Compiled, Vec<Diagnostic>> {
-    compile_flow(document, surroundings, false, &[])
+    compile_for(document, surroundings, Occasion::default())
 }
 
-/// As [`compile`], for a job that a schedule may have started, and with its flow's scripts.
+/// As [`compile`], for a flow's job, with its scripts. A scheduled job takes `schedule_zone` if its file names no zone.
 pub fn compile_flow(
     document: Document<'_>,
     surroundings: &Surroundings<'_>,
-    scheduled: bool,
+    schedule_zone: Option<&TimeZone>,
     attached: &[Attached],
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    walk(document, Some(surroundings), Occasion { scheduled, attached, is_saving: false }, |reader, _, job| {
+    let scheduled = schedule_zone.is_some();
+    compile_for(
+        document,
+        surroundings,
+        Occasion { scheduled, schedule_zone, attached, is_flow: true, is_saving: false },
+    )
+}
+
+fn compile_for(
+    document: Document<'_>,
+    surroundings: &Surroundings<'_>,
+    occasion: Occasion<'_>,
+) -> Result<Compiled, Vec<Diagnostic>> {
+    walk(document, Some(surroundings), occasion, |reader, _, job| {
         let Job { mut plan, drafts, connections, .. } = job;
         if let Some(field) = connections {
             reader.refuse_connections(field);
@@ -130,14 +144,16 @@ pub fn compile_flow(
 #[derive(Clone, Copy, Default)]
 struct Occasion<'a> {
     scheduled: bool,
+    schedule_zone: Option<&'a TimeZone>,
     attached: &'a [Attached],
+    is_flow: bool,
     /// For a flow that is run later: values may be missing, and none may be a secret.
     is_saving: bool,
 }
 
 impl<'a> Occasion<'a> {
     fn saving(scheduled: bool, attached: &'a [Attached]) -> Self {
-        Self { scheduled, attached, is_saving: true }
+        Self { scheduled, schedule_zone: None, attached, is_flow: true, is_saving: true }
     }
 }
 
@@ -163,7 +179,7 @@ fn walk<T>(
         awaited_settings: 0,
         declared: Vec::new(),
         env_of_params: BTreeSet::new(),
-        now: document.now.to_zoned_datetime(TimeZone::UTC),
+        now: document.now.to_zoned_datetime(occasion.schedule_zone.cloned().unwrap_or(TimeZone::UTC)),
         cells: 0,
         script_bytes: 0,
     };
@@ -236,7 +252,8 @@ impl Reader<'_> {
         let is_order_known = self.awaited_settings == awaited_before;
         let mut drafts = self.steps(&fields)?;
         if drafts.is_empty() && fields.sound && !self.occasion.is_saving {
-            self.faults.add(Fault::new(root.at, "the job has no steps").hint(FIRST_STEP));
+            let or_script = if self.occasion.is_flow { ", or attach SQL with `phaseline script add`" } else { "" };
+            self.faults.add(Fault::new(root.at, "the job has no steps").hint([FIRST_STEP, or_script].concat()));
         }
         self.link(&mut drafts, &parallel, fields.sound && is_order_known);
         let has_fixed_name =

@@ -10,7 +10,7 @@ use crate::diagnostic::{Fault, Faults, nearest, shown};
 use crate::sql::{Parameter, Value};
 use crate::yaml::{self, Entry, Mark, Node};
 
-const PARAMETER_KEYS: &[&str] = &["type", "default", "secret"];
+pub const PARAMETER_KEYS: &[&str] = &["type", "default", "secret"];
 const TOKEN_NAMES: [&str; 2] = ["now", "env"];
 
 /// Parameters that have no value because of a fault. Text that uses one is passed over, so that it adds no second fault.

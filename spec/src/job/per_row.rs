@@ -14,7 +14,7 @@ use crate::plan::{Access, OnRowError, PerRow, Phase, RowConnection, RowErrors, R
 use crate::sql::{Dialect, LateScope, Script};
 use crate::{ConnectionInfo, within_root};
 
-const ON_ROW_ERROR: &[(&str, OnRowError)] = &[
+pub const ON_ROW_ERROR: &[(&str, OnRowError)] = &[
     ("fail", OnRowError::Fail),
     ("discard", OnRowError::Discard),
     ("route", OnRowError::Route),

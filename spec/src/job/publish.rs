@@ -8,9 +8,9 @@ use super::step::Draft;
 use crate::diagnostic::{Fault, shown};
 use crate::plan::{Action, OnRowError, TableName, WriteMode, WriteTable};
 
-const MODES: &[(&str, WriteMode)] =
+pub const MODES: &[(&str, WriteMode)] =
     &[("append", WriteMode::Append), ("replace", WriteMode::Replace), ("upsert", WriteMode::Upsert)];
-const ON_DUPLICATE: &[(&str, bool)] = &[("error", false), ("last", true)];
+pub const ON_DUPLICATE: &[(&str, bool)] = &[("error", false), ("last", true)];
 /// Keys that only one mode takes, with its name.
 const MODE_KEYS: [(&str, &str); 3] = [("where", "replace"), ("key", "upsert"), ("on_duplicate", "upsert")];
 

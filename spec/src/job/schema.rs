@@ -5,7 +5,7 @@ use super::fields::Field;
 use crate::diagnostic::{Fault, shown};
 
 #[rustfmt::skip]
-const TYPES: &[&str] = &[
+pub const TYPES: &[&str] = &[
     "text", "int", "bigint", "decimal(p,s)", "double", "boolean", "date", "time", "timestamp", "timestamptz", "uuid",
     "json", "bytes",
 ];

@@ -26,13 +26,13 @@ pub enum QueryType {
     Auto,
 }
 
-const TRANSACTIONS: &[(&str, Transaction)] = &[
+pub const TRANSACTIONS: &[(&str, Transaction)] = &[
     ("auto", Transaction::Auto),
     ("atomic", Transaction::Atomic),
     ("row", Transaction::Row),
     ("none", Transaction::None),
 ];
-const QUERY_TYPES: &[(&str, QueryType)] =
+pub const QUERY_TYPES: &[(&str, QueryType)] =
     &[("read", QueryType::Read), ("write", QueryType::Write), ("auto", QueryType::Auto)];
 
 /// Any other statement that may write, such as a call, is left to the database's read-only transaction.

@@ -14,11 +14,11 @@ use crate::yaml::{Mark, Node, Value};
 const MOST_STEPS: usize = 10_000;
 const MOST_RETRIES: u32 = 1000;
 const LONGEST_NAME: usize = 128;
-const DEFAULTS_KEYS: &[&str] = &["timeout", "retries", "retry_interval", "retry_on"];
-const RETRY_ON: &[(&str, RetryOn)] =
+pub const DEFAULTS_KEYS: &[&str] = &["timeout", "retries", "retry_interval", "retry_on"];
+pub const RETRY_ON: &[(&str, RetryOn)] =
     &[("transient", RetryOn::Transient), ("timeout", RetryOn::Timeout), ("any", RetryOn::Any)];
-const WHEN: &[(&str, When)] = &[("always", When::Always), ("success", When::Success), ("failure", When::Failure)];
-const EXECUTIONS: &[(&str, Execution)] = &[
+pub const WHEN: &[(&str, When)] = &[("always", When::Always), ("success", When::Success), ("failure", When::Failure)];
+pub const EXECUTIONS: &[(&str, Execution)] = &[
     ("validate_and_execute", Execution::ValidateAndExecute),
     ("execute_only", Execution::ExecuteOnly),
     ("disabled", Execution::Disabled),

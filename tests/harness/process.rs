@@ -44,6 +44,10 @@ impl Process {
         self.child.try_wait().unwrap()
     }
 
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
     pub fn stderr(&self) -> String {
         fs::read_to_string(&self.stderr).unwrap()
     }
@@ -52,7 +56,7 @@ impl Process {
     pub fn wait(&mut self) -> Output {
         until("a process to end", || self.ended().is_some());
         let code = self.ended().and_then(|status| status.code());
-        Output { code, stdout: fs::read_to_string(&self.stdout).unwrap(), stderr: self.stderr() }
+        Output { code, stdout: self.stdout(), stderr: self.stderr() }
     }
 }
 

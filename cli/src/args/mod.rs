@@ -13,7 +13,7 @@ use crate::commands;
 
 #[derive(Parser)]
 #[command(name = "phaseline", version, about, max_term_width = 110)]
-#[command(after_help = "Exit codes: 0 succeeded, 1 failed, 2 refused before anything ran, 130 cancelled.")]
+#[command(after_help = "Exit codes: 0 succeeded, 1 failed, 2 refused before anything ran, 3 lost sight of the job, 130 cancelled.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -36,9 +36,11 @@ pub enum Command {
     /// Follow a job until it ends
     Watch(Report),
     /// Show a job's log
-    Logs(JobRef),
+    Logs(commands::logs::Logs),
     /// List jobs, newest first
-    List(List),
+    List(commands::list::List),
+    /// Show the workers, and the steps that wait for them
+    Workers(commands::token::Listing),
     /// Fetch the files that a job on a cluster has written, or a step's rejected rows
     Download(Download),
     /// Stop a job's queries, and run its `finally` steps
@@ -79,6 +81,10 @@ pub enum Command {
     Audit(commands::audit::Audit),
     /// Show the project, person and role of the token in use
     Whoami(commands::token::Listing),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print a JSON Schema of the job file, for editors
+    Schema,
     /// Serve as coordinator and worker in one process, with no other server
     Dev(Dev),
     /// Serve as a coordinator of a cluster
@@ -199,24 +205,6 @@ pub struct Report {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct List {
-    /// Only the jobs of this flow
-    #[arg(long, value_name = "NAME", conflicts_with = "local")]
-    pub flow: Option<String>,
-    /// How many jobs to show
-    #[arg(long, default_value_t = 20)]
-    pub limit: u32,
-    /// List the jobs of `phaseline run`; the default where no cluster is set and `phaseline dev` is not running
-    #[arg(long)]
-    pub local: bool,
-    /// Print the list as JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub server: Server,
 }
 
 #[derive(Args)]

@@ -13,9 +13,9 @@ use crate::problem::{Problem, Result};
 use crate::signals::Signals;
 
 /// The job goes on without its coordinators, so they are waited for.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
+pub const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
 const FRAME: Duration = Duration::from_millis(100);
-const RESUME_PAUSE: Duration = Duration::from_millis(100);
+pub const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 pub enum OnInterrupt {
     /// The process just ends.
@@ -64,7 +64,8 @@ impl Client {
         live.clear();
         ended.map(|()| reports.borrow().clone()).map_err(|status| {
             let message = status.message();
-            Problem::new(format!("lost sight of job {id}: {message}; `phaseline watch {id}` looks again")).after_start()
+            Problem::new(format!("lost sight of job {id}: {message}; `phaseline watch {id}` looks again"))
+                .with_no_outcome()
         })
     }
 

@@ -5,11 +5,13 @@ pub mod flows;
 mod follow;
 pub mod input;
 pub mod job_file;
+mod logs;
 
 use std::time::Duration;
 
 pub use follow::OnInterrupt;
-use phaseline_proto::link::{Link, Peer, is_outage};
+pub use logs::SeenLines;
+use phaseline_proto::link::{Link, NOT_GRPC, Peer, is_outage, is_unanswered};
 use phaseline_proto::v1::{Connection, GetJobRequest, Job, ListConnectionsRequest};
 use tonic::{Code, Response, Status};
 
@@ -42,7 +44,7 @@ impl Client {
     }
 
     pub fn remote(server: &Server) -> Result<Self> {
-        let url = server.url.as_deref().unwrap_or(DEFAULT_URL);
+        let url = given(&server.url).unwrap_or(DEFAULT_URL);
         let on_this_machine = |address: &str| {
             let host = address
                 .trim()
@@ -59,13 +61,13 @@ impl Client {
                 .dev_token()
                 .filter(|_| url.split(',').all(on_this_machine))
         };
-        let token = server.token.clone().or_else(dev_token).ok_or_else(|| {
+        let token = given(&server.token).map(String::from).or_else(dev_token).ok_or_else(|| {
             Problem::new(format!(
                 "there is no token for {url}; set PHASELINE_URL and PHASELINE_TOKEN for a cluster, or start `phaseline dev`"
             ))
         })?;
         let mut link = Link::remote_with(url, &token, &server.tls.files()).map_err(Problem::new)?;
-        if let Some(project) = server.project.as_deref().filter(|project| !project.is_empty()) {
+        if let Some(project) = given(&server.project) {
             link = link.in_project(project).map_err(Problem::new)?;
         }
         Ok(Self::new(link))
@@ -117,12 +119,14 @@ impl Client {
     pub fn problem(&self, status: &Status) -> Problem {
         let (addresses, message) = (self.link.addresses(), status.message());
         Problem::new(match status.code() {
-            _ if is_outage(status) => {
+            _ if is_unanswered(status) => {
                 format!(
                     "no coordinator is available at {addresses}: {message}; check that one runs there, or set PHASELINE_URL"
                 )
             }
+            _ if is_outage(status) => format!("cannot use {addresses}: {message}"),
             Code::Unauthenticated => format!("{addresses} refused the call: {message}; check PHASELINE_TOKEN"),
+            Code::Unimplemented if message == NOT_GRPC => format!("cannot use {addresses}: {message}"),
             Code::Unimplemented => {
                 format!("{addresses} is not a Phaseline coordinator of this release; check PHASELINE_URL")
             }
@@ -131,9 +135,14 @@ impl Client {
     }
 }
 
+/// A variable that is set to nothing is not set.
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
 impl Server {
     /// The user has named a cluster, or has `phaseline dev` running.
     pub fn is_meant(&self) -> bool {
-        self.url.is_some() || self.token.is_some() || Home::find(&self.home).is_ok_and(|home| home.is_locked(DEV_LOCK))
+        given(&self.url).or(given(&self.token)).is_some() || Home::find(&self.home).is_ok_and(|home| home.is_locked(DEV_LOCK))
     }
 }

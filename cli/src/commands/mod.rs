@@ -3,11 +3,14 @@
 pub mod audit;
 pub mod connection;
 pub mod control;
+pub mod editors;
 pub mod env;
 pub mod flow;
 pub mod init;
 pub mod inspect;
 pub mod key;
+pub mod list;
+pub mod logs;
 pub mod look;
 pub mod project;
 pub mod run;
@@ -17,6 +20,7 @@ pub mod settings;
 pub mod submit;
 pub mod token;
 pub mod webhook;
+pub mod workers;
 
 use phaseline_proto::v1::{Job, Purpose, State};
 

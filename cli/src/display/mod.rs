@@ -8,6 +8,7 @@ mod steps;
 pub mod units;
 
 use std::io::Write;
+use std::ops::ControlFlow;
 
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 pub use live::Live;
@@ -60,7 +61,9 @@ pub fn jobs(jobs: &[Job], as_json: bool) {
         let state = steps::colour(job.state()).apply_to(job.state().name()).to_string();
         let (created, took) =
             (units::local_time(job.created_at, "%F %T"), units::span(job.started_at, job.finished_at));
-        vec![job.id.clone(), state, created, took, printable(&job.name), steps::origin(job)]
+        let remarks = [steps::origin(job), printable(&job.cause).replace('\n', " ")];
+        let remarks: Vec<_> = remarks.into_iter().filter(|remark| !remark.is_empty()).collect();
+        vec![job.id.clone(), state, created, took, printable(&job.name), remarks.join("; ")]
     };
     table(&["ID", "STATE", "SUBMITTED", "TOOK", "NAME", ""], jobs.iter().map(row), &[3]);
 }
@@ -72,9 +75,12 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>, to_
     to_stdout(&(columns(&rows, to_the_right).join("\n") + "\n"));
 }
 
-pub fn log_line(line: &LogLine) {
+/// Breaks once nobody reads.
+pub fn log_line(line: &LogLine) -> ControlFlow<()> {
     let step = if line.step.is_empty() { String::new() } else { format!("{}: ", style(&line.step).bold()) };
-    to_stdout(&format!("{}  {step}{}\n", style(units::local_time(line.at, "%F %T%.3f")).dim(), printable(&line.text)));
+    let at = style(units::local_time(line.at, "%F %T%.3f")).dim();
+    let written = writeln!(std::io::stdout(), "{at}  {step}{}", printable(&line.text));
+    written.map_or(ControlFlow::Break(()), ControlFlow::Continue)
 }
 
 /// Lines up cells. Those in the columns `to_the_right` end together.

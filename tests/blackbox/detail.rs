@@ -151,7 +151,7 @@ pre:
 fn rejected_rows_are_kept_exactly_as_a_workbook() {
     let long = "😀".repeat(20_000);
     let odd = ["=1+1", "12345678901234567890.10", "007", " a\u{1}b ", "_x0041_", "<r><t>x</t></r>"];
-    let lines = odd.iter().chain([&&*long]).map(|value| format!("x,\"{value}\"\n"));
+    let lines = odd.into_iter().chain([&*long]).map(|value| format!("x,\"{value}\"\n"));
     let csv = format!("id,note\n1,a\n2,b\n{}", lines.collect::<String>());
     for database in [Database::postgres(TABLE), Database::mariadb(TABLE), Database::sqlite(TABLE)] {
         database.sql("INSERT INTO t VALUES (2), (12)");
@@ -161,7 +161,7 @@ ingest: [{{name: raw, file: in.csv, schema: {{id: int}}, on_row_error: discard}}
 transform:
   - {{name: ids, schema: {{id: int}}}}
   - {{name: each, connection: db, for_each_row: true, on_row_error: keep, sql: 'INSERT INTO t VALUES (?id? + 10)'}}
-publish: [{{name: load, input: ids, connection: db, table: t, on_row_error: discard}}]",
+publish: [{{name: load, input: ids, connection: db, mode: append, table: t, on_row_error: discard}}]",
             database.url
         );
         let folder = Folder::with(&[("job.yaml", &text), ("in.csv", &csv)]);
@@ -196,6 +196,15 @@ transform: [{{name: typed, schema: {{id: int}}, on_row_error: discard{rule}}}]"
         folder.phaseline(&["download", report.id(), "--rejected", "typed"]).exits(0);
         assert_eq!(workbook(&folder, "typed").0.iter().map(|row| &row[1]).collect::<Vec<_>>(), ["id", "a", "b"]);
     }
+
+    let names: Vec<_> = (0..16_384).map(|column| format!("c{column}")).collect();
+    let text = "ingest: [{name: wide, file: in.csv, schema: {c0: int}, on_row_error: discard}]";
+    let folder = Folder::with(&[("job.yaml", text), ("in.csv", &format!("{0}\n{0}\n", names.join(",")))]);
+    let report = folder.phaseline(&["run", "job.yaml", "--json"]).says("every row failed").report();
+    folder.phaseline(&["download", report.id(), "--rejected", "wide"]).exits(0);
+    let (rows, about) = workbook(&folder, "wide");
+    assert_eq!(rows[1][1..], names[..16_383]);
+    assert!(about.contains("Columns cut"), "{about}");
 }
 
 #[test]
@@ -224,7 +233,7 @@ fn rows_grow_while_a_step_runs_and_its_rejected_rows_outlive_its_worker() {
   - {name: few, connection: source, sql: 'SELECT id FROM generate_series(1, 800) id'}
 transform:
   - {name: each, input: few, connection: target, for_each_row: true, sql: 'INSERT INTO t SELECT ?id?, pg_sleep(0.005)::text'}
-publish: [{name: load, input: extract, connection: target, table: slow}]",
+publish: [{name: load, input: extract, connection: target, mode: append, table: slow}]",
     );
     let mut seen = BTreeSet::new();
     until("the job to end", || {
@@ -245,7 +254,7 @@ publish: [{name: load, input: extract, connection: target, table: slow}]",
     connection: source
     sql: SELECT CASE WHEN id % 4 = 0 THEN 'x' ELSE '' END || id AS id, repeat('x', 400) AS pad FROM generate_series(1, 60000) id
 transform: [{name: typed, schema: {id: int, pad: text}, on_row_error: discard}]
-publish: [{name: load, connection: target, table: t}]",
+publish: [{name: load, connection: target, mode: append, table: t}]",
     );
     assert_eq!(cluster.wait(&id).counts("typed"), [45_000, 15_000]);
     cluster.phaseline(&["logs", &id]).says("the rows are streamed");
@@ -254,17 +263,32 @@ publish: [{name: load, connection: target, table: t}]",
     assert_eq!((rows.len(), &*rows[10_000][1]), (10_001, "x40000"));
     assert!(about.contains("Rows rejected: 15000. Rows in this workbook: 10000."), "{about}");
 
-    // The worker stands still from within its COMMIT on, so only the receipt tells of the workbook.
+    // The worker commits with no coordinator to tell, and dies, so only the receipt tells of the workbook.
     let id = cluster.submit(
         "ingest: [{rows: [{id: 5000}, {id: bad}]}]
-publish: [{name: load, connection: target, table: late, on_row_error: discard}]",
+publish: [{name: load, connection: target, mode: append, table: late, on_row_error: discard}]",
     );
     until("the commit", || target.sleepers() == 1);
-    cluster.workers[0].signal("STOP");
+    cluster.coordinators[0].kill();
+    until("the row", || target.sql("SELECT id FROM late") == "5000");
+    cluster.workers[0].kill();
+    cluster.coordinators[0].restart();
+    cluster.await_coordinator(0);
+    // Meanwhile a file takes the place of the folder for another job's workbook.
+    let blocked =
+        cluster.submit("ingest: [{name: raw, rows: [{id: 1}, {id: bad}], schema: {id: int}, on_row_error: discard}]");
+    let stored = cluster.folder.files("data").into_iter().find(|path| path.parent().unwrap().ends_with("rejected"));
+    let jobs = stored.as_ref().unwrap().ancestors().nth(3).unwrap();
+    cluster.folder.write(jobs.join(&blocked).join("rejected").to_str().unwrap(), "");
     cluster.add_worker(&[]);
     let report = cluster.wait(&id);
     cluster.phaseline(&["logs", &id]).says("its receipt shows that the attempt committed");
     cluster.phaseline(&["download", &id, "--rejected", "load"]).exits(0);
     assert_eq!(workbook(&cluster.folder, "load").0[1][1], "bad");
     assert_eq!(detail(&cluster, &report, "load").committed, "All rows are committed, except the 1 rejected.");
+
+    let report = cluster.wait(&blocked);
+    assert_eq!((report.state(), report.counts("raw")), ("succeeded", [1, 1]));
+    assert!(report.step("raw")["has_rejected_rows"].is_null());
+    cluster.phaseline(&["logs", &blocked]).says("the workbook of rejected rows was not written");
 }

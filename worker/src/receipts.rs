@@ -33,6 +33,9 @@ pub fn from_receipt(report: &str) -> Result<Success> {
     let mut success: Success = serde_json::from_str(report)
         .map_err(|error| Failure::internal(format!("the step's receipt is damaged: {error}")))?;
     success.account.get_or_insert_default();
+    for earlier in success.chain.iter_mut().flat_map(|chain| &mut chain.earlier) {
+        earlier.account.get_or_insert_default();
+    }
     Ok(success)
 }
 

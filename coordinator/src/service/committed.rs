@@ -91,9 +91,19 @@ fn rest(status: &StepStatus) -> String {
     if status.attempts > 1 { rest + " Earlier attempts may have committed more." } else { rest }
 }
 
+/// A caveat, if the first `statements` end a transaction without committing it.
 fn own_rollbacks(action: &Action, statements: usize) -> &'static str {
-    let mut statements = action.scripts().into_iter().flat_map(|script| script.statements.iter().take(statements));
-    if statements.any(|it| it.kind == StatementKind::Rollback) { ", less what the script rolled back" } else { "" }
+    let is_two_phase = |text: &str| text.starts_with("PREPARE TRANSACTION") || text.starts_with("XA ");
+    let caveats = action.scripts().into_iter().flat_map(|script| {
+        script.statements.iter().take(statements).enumerate().map(move |(index, statement)| match statement.kind {
+            StatementKind::Rollback => ", less what the script rolled back",
+            StatementKind::OutsideTransaction if is_two_phase(&script.summary(index).to_uppercase()) => {
+                ", less what the script rolled back or only prepared"
+            }
+            _ => "",
+        })
+    });
+    caveats.max_by_key(|caveat| caveat.len()).unwrap_or_default()
 }
 
 fn rows(count: u64) -> String {

@@ -112,7 +112,8 @@ fn statements(action: &Action, script: &Script, status: &StepStatus) -> Vec<Stat
 fn sole_timing(action: &Action, script: &Script, status: &StepStatus) -> Option<Timing> {
     let is_per_row = matches!(action, Action::PerRow(_));
     let success = status.success.as_ref().filter(|_| script.statements.len() == 1)?;
-    // An account with nothing in it is from a receipt, which was found at some later time.
+    // An account has the timing itself, or is from a receipt that was found at some later time. A step for each row
+    // sends no timings, and may have an account only for its rejected rows.
     if success.account.is_some() && !(is_per_row && status.workers_lost == 0) {
         return None;
     }

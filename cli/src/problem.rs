@@ -12,6 +12,8 @@ pub enum Exit {
     Succeeded = 0,
     Failed = 1,
     Refused = 2,
+    /// The job could not be followed to its end, and may still run.
+    Unknown = 3,
     Cancelled = 130,
 }
 
@@ -48,8 +50,14 @@ impl Problem {
         Self { exit: Exit::Failed, ..self }
     }
 
+    /// For a problem that says nothing about how the job ends.
+    #[must_use]
+    pub fn with_no_outcome(self) -> Self {
+        Self { exit: Exit::Unknown, ..self }
+    }
+
     pub fn report(self) -> Exit {
-        crate::display::to_stderr(&self.text);
+        crate::display::to_stderr(&crate::slips::masked(&self.text));
         self.exit
     }
 }

@@ -20,12 +20,17 @@ const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A coordinator speaks first, but a proxy may not.
 const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
+/// The kind of error that says what is wrong with TLS.
+pub const TLS_FAULT: io::ErrorKind = io::ErrorKind::InvalidData;
 const HTTPS_PORT: u16 = 443;
 const ADVICE: Advice =
     Advice { authority: "PHASELINE_TLS_CA", identity: "PHASELINE_TLS_CLIENT_CERT", plain: "its address with http://" };
 
 /// Connects at the first call, and again after every failure.
 pub fn open(address: &str, tls: &ClientTls) -> Result<Channel, String> {
+    if address.contains('@') {
+        return Err("a coordinator's address has no user or password; write it as http://HOST:7450".into());
+    }
     let scheme = if tls.any_file().is_some() { "https" } else { "http" };
     let url = if address.contains("://") { address.to_owned() } else { format!("{scheme}://{address}") };
     let invalid = || format!("`{address}` is not a coordinator's address; write it as {scheme}://HOST:7450");
@@ -70,6 +75,6 @@ async fn connect(name: ServerName<'static>, port: u16, tls: ClientTls) -> io::Re
     };
     handshake.await.map_err(|error: io::Error| {
         let cut_short = || format!("it hung up during the TLS handshake ({error}), so it may not speak TLS");
-        io::Error::other(ADVICE.explain(&error).unwrap_or_else(cut_short))
+        io::Error::new(TLS_FAULT, ADVICE.explain(&error).unwrap_or_else(cut_short))
     })
 }

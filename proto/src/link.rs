@@ -29,6 +29,11 @@ use crate::{channel, trace};
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
+/// Marks a status, in its metadata.
+const UNANSWERED: &str = "phaseline-unanswered";
+pub const NOT_GRPC: &str = "it answers as a web server, so it may be a coordinator's HTTP port; put the gRPC port in \
+                            PHASELINE_URL, which is 7450 unless PHASELINE_LISTEN names another";
+
 type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
 /// One coordinator.
@@ -52,7 +57,8 @@ impl Peer {
             }
             request
         });
-        Ok(Self(BoxCloneSyncService::new(service.map_err(|error| Status::unavailable(root_cause(&*error.into()))))))
+        let service = service.map_err(|error| failure(&*error.into())).map_result(|answer| only_grpc(answer?));
+        Ok(Self(BoxCloneSyncService::new(service)))
     }
 
     pub fn jobs(self) -> JobServiceClient<Transport> {
@@ -157,6 +163,7 @@ impl Link {
             for _ in 0..self.peers.len() {
                 let index = self.current.load(Ordering::Relaxed);
                 match call(self.peers[index].clone()).await {
+                    Err(status) if status.source().is_some() => last = unanswered(status.message()),
                     Err(status) if is_outage(&status) => last = status,
                     answer => return answer.map(Response::into_inner),
                 }
@@ -165,7 +172,7 @@ impl Link {
                 let _ = self.current.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed);
             }
             if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience {
-                return Err(Status::unavailable(last.message()));
+                return Err(last);
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -175,7 +182,7 @@ impl Link {
 
 /// Counts a call that takes longer than `limit` as an outage.
 pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")))
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(unanswered("no answer in time")))
 }
 
 /// The coordinator or its database could not be reached. A status with a source was made on this side.
@@ -183,9 +190,31 @@ pub fn is_outage(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
 }
 
-fn root_cause(mut error: &dyn Error) -> String {
+/// An outage in which nothing answered, unlike one that a coordinator or the TLS handshake has explained.
+pub fn is_unanswered(status: &Status) -> bool {
+    status.source().is_some() || status.metadata().contains_key(UNANSWERED)
+}
+
+fn unanswered(message: &str) -> Status {
+    let mut status = Status::unavailable(message);
+    status.metadata_mut().insert(UNANSWERED, 1.into());
+    status
+}
+
+fn failure(mut error: &(dyn Error + 'static)) -> Status {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    match error.downcast_ref::<std::io::Error>() {
+        Some(error) if error.kind() == channel::TLS_FAULT => Status::unavailable(error.to_string()),
+        _ => unanswered(&error.to_string()),
+    }
+}
+
+/// A proxy's own errors, such as 502, keep the meaning that gRPC gives them.
+fn only_grpc(response: http::Response<Body>) -> Result<http::Response<Body>, Status> {
+    let kind = response.headers().get(http::header::CONTENT_TYPE);
+    let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let is_web = !is_grpc && matches!(response.status().as_u16(), 200..400 | 404 | 405);
+    if is_web { Err(Status::unimplemented(NOT_GRPC)) } else { Ok(response) }
 }

@@ -127,6 +127,7 @@ impl Advice {
             }
             Error::InvalidCertificate(fault) => format!("its certificate is refused: {fault}"),
             Error::InvalidMessage(_) => format!("it does not speak TLS; turn TLS on there, or write {plain}"),
+            Error::AlertReceived(Alert::NoApplicationProtocol) => crate::link::NOT_GRPC.into(),
             Error::AlertReceived(Alert::CertificateRequired) => {
                 format!("it requires a client certificate; give one in {identity}")
             }

@@ -79,7 +79,8 @@ fn a_coordinator_serves_only_tls_and_picks_up_renewed_certificates() {
     let plain = Cluster::start(1, 0);
     let (http, not_tls) = (url.replace("https", "http"), plain.setting("URL").replace("http", "https"));
     let [no_certificate, no_key] = [("TLS_CLIENT_CERT", ""), ("TLS_CLIENT_KEY", "")];
-    let cases: [(Changes, &str); 10] = [
+    let cases: [(Changes, &str); 11] = [
+        (&[("URL", &format!("https://127.0.0.1:{http_port}"))], "HTTP port"),
         (&[("TLS_CA", "@/other.pem")], "not from a trusted authority"),
         (&[("TLS_CA", "")], "PHASELINE_TLS_CA"),
         (&[("URL", &expired)], "certificate expired"),
@@ -93,7 +94,7 @@ fn a_coordinator_serves_only_tls_and_picks_up_renewed_certificates() {
     ];
     let refused = cases.map(|(changes, says)| (Process::start(command(&cluster, &files, "list", changes)), says));
     for (mut process, says) in refused {
-        process.wait().refuses(&[says]);
+        assert!(!process.wait().refuses(&[says]).stderr.contains("check that one runs"), "{says}");
     }
 
     // Half of a renewal changes nothing.

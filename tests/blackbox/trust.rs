@@ -140,7 +140,7 @@ fn only_the_owner_registers_what_belongs_to_a_worker() {
         format!("postgres://{closed}/dw"),
     ] {
         as_admin(&["add", "other", &url]).refuses(&["owner's token"]);
-        as_admin(&["change", "plain", "--url", &url]).refuses(&["owner's token"]);
+        as_admin(&["change", "plain", &url]).refuses(&["owner's token"]);
     }
     cluster.connect("own", &format!("file://{own}"));
     as_admin(&["add", "own", &plain]).refuses(&["owner's token"]);

@@ -143,6 +143,7 @@ fn given(setting: &Option<String>) -> Option<&str> {
 impl Server {
     /// The user has named a cluster, or has `phaseline dev` running.
     pub fn is_meant(&self) -> bool {
-        given(&self.url).or(given(&self.token)).is_some() || Home::find(&self.home).is_ok_and(|home| home.is_locked(DEV_LOCK))
+        given(&self.url).or(given(&self.token)).is_some()
+            || Home::find(&self.home).is_ok_and(|home| home.is_locked(DEV_LOCK))
     }
 }

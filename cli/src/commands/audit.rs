@@ -7,7 +7,7 @@ use phaseline_proto::json;
 use phaseline_proto::v1::{AuditEntry, ReadAuditRequest};
 use serde_json::json;
 
-use super::token::Listing;
+use super::token::{Listing, with_unit};
 use crate::client::Client;
 use crate::display::{self, printable, units};
 use crate::problem::{Exit, Result};
@@ -24,7 +24,7 @@ pub struct Audit {
     #[arg(long)]
     subject: Option<String>,
     /// Only entries younger than this, such as 12h or 7d
-    #[arg(long, value_name = "DURATION", value_parser = phaseline_spec::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = with_unit)]
     since: Option<Duration>,
     /// How many entries to show
     #[arg(long, default_value_t = 50)]

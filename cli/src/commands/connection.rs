@@ -54,12 +54,11 @@ pub struct AddConnection {
 }
 
 #[derive(Args)]
-#[command(mut_arg("url", |coordinators| coordinators.long("coordinator")))]
 pub struct ChangeConnection {
     #[command(flatten)]
     it: Named,
     /// The connection's new URL, or `-` to read it from standard input
-    #[arg(long = "url", value_name = "URL", required_unless_present = "max_concurrent")]
+    #[arg(value_name = "URL", required_unless_present = "max_concurrent")]
     connection_url: Option<String>,
     /// Steps that may use it at once; 0 is no limit
     #[arg(long, value_name = "N")]

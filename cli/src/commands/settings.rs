@@ -34,15 +34,17 @@ pub enum Setting {
 }
 
 pub async fn perform(command: Command) -> Result<Exit> {
-    match command {
-        Command::Show(Listing { json, server }) => {
-            show(Client::remote(&server)?.call(async |peer| peer.settings().get_settings(()).await).await?, json);
-        }
-        Command::Set { setting, value, server } => {
-            let (request, client) = (change(setting, value.trim())?, Client::remote(&server)?);
-            show(client.call(async |peer| peer.settings().update_settings(request).await).await?, false);
-        }
-    }
+    let (server, request, as_json) = match command {
+        Command::Show(Listing { json, server }) => (server, None, json),
+        Command::Set { setting, value, server } => (server, Some(change(setting, value.trim())?), false),
+    };
+    let client = Client::remote(&server)?;
+    let project = client.call(async |peer| peer.access().get_caller(()).await).await?.project;
+    let settings = match request {
+        Some(request) => client.call(async |peer| peer.settings().update_settings(request).await).await?,
+        None => client.call(async |peer| peer.settings().get_settings(()).await).await?,
+    };
+    show(&project, settings, as_json);
     Ok(Exit::Succeeded)
 }
 
@@ -58,10 +60,12 @@ fn change(setting: Setting, value: &str) -> Result<Settings> {
     Ok(change)
 }
 
-fn show(settings: Settings, as_json: bool) {
+fn show(project: &str, settings: Settings, as_json: bool) {
     let (scripts, steps, jobs) = (settings.sql_scripts(), settings.max_running_steps(), settings.max_queued_jobs());
     if as_json {
-        let all = serde_json::json!({"sql_scripts": scripts, "max_running_steps": steps, "max_queued_jobs": jobs});
+        let all = serde_json::json!({
+            "project": project, "sql_scripts": scripts, "max_running_steps": steps, "max_queued_jobs": jobs,
+        });
         return display::to_stdout(&json::text(&all));
     }
     let limit = |most: u32| if most == 0 { "no limit".into() } else { most.to_string() };
@@ -70,5 +74,9 @@ fn show(settings: Settings, as_json: bool) {
         ("max-running-steps", limit(steps)),
         ("max-queued-jobs", limit(jobs)),
     ];
-    display::table(&["SETTING", "VALUE"], rows.map(|(name, value)| vec![name.into(), value]), &[]);
+    display::table(
+        &["PROJECT", "SETTING", "VALUE"],
+        rows.map(|(name, value)| vec![project.into(), name.into(), value]),
+        &[],
+    );
 }

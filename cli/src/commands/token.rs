@@ -64,12 +64,20 @@ fn role(text: &str) -> Result<Role, &'static str> {
     role.filter(|role| *role != Role::Unspecified).ok_or("a role is viewer, runner, editor or admin")
 }
 
+/// Where people think in days, a bare number must not be taken for seconds.
+pub fn with_unit(text: &str) -> Result<Duration, String> {
+    if !text.contains(char::is_alphabetic) {
+        return Err("give it with a unit, such as 30d or 12h".into());
+    }
+    phaseline_spec::parse_duration(text).map_err(|_| "write it like 30s, 10m, 12h or 30d, up to 3650d".into())
+}
+
 /// The protocol spells `never` as zero, so a typed zero must not get through.
 fn life(text: &str) -> Result<Duration, String> {
     if text.trim().eq_ignore_ascii_case("never") {
         return Ok(Duration::ZERO);
     }
-    let life = phaseline_spec::parse_duration(text)?;
+    let life = with_unit(text).map_err(|problem| format!("{problem}, or `never`"))?;
     if life < Duration::from_secs(1) { Err("it must be a second or more, or `never`".into()) } else { Ok(life) }
 }
 

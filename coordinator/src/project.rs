@@ -9,7 +9,7 @@ use crate::access::{EVERYONE, Person};
 use crate::connections::target;
 use crate::store::webhooks::States;
 use crate::store::{self, ProjectSettings};
-use crate::{Context, keys, vault};
+use crate::{Context, vault};
 
 #[derive(Default)]
 pub struct Project {
@@ -50,7 +50,7 @@ impl Context {
 
     async fn read_project(&self, name: &str) -> store::Result<Option<Project>> {
         let Some(stored) = self.store.project(name, self.scope()).await? else { return Ok(None) };
-        self.vault.seal_with(&stored.key_id).map_err(keys::lacking)?;
+        self.follow_key(&stored.key_id)?;
         let open = |place: String, sealed| self.vault.open(&place, sealed).map_err(|e| sqlx::Error::Decode(e.into()));
         let (mut project, mut targets) = (Project { settings: stored.settings, ..Project::default() }, BTreeMap::new());
         for (key, connection) in &stored.connections {

@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Workers beat at least once a second.
-const WORKER_SILENCE: Duration = Duration::from_secs(3);
+pub const WORKER_SILENCE: Duration = Duration::from_secs(3);
 const TASK_ROWS_PER_VACUUM: u64 = 10_000;
 
 /// What the sweeper shares with the rest of the coordinator.
@@ -78,7 +78,7 @@ impl Timers {
         }
     }
 
-    /// Whether the last sweep reached the state database.
+    /// Whether the last sweep reached the state database, and the coordinator has the secret key.
     pub fn health(&self) -> watch::Receiver<bool> {
         self.healthy.subscribe()
     }
@@ -108,7 +108,8 @@ pub async fn run(context: Arc<Context>) {
             context.store.start_afresh();
         }
         let swept = outage.watch(swept.unwrap_or_else(|_| Err(store::silence())));
-        timers.healthy.send_if_modified(|healthy| std::mem::replace(healthy, swept.is_some()) != *healthy);
+        let is_ready = swept.is_some() && context.has_key();
+        timers.healthy.send_if_modified(|healthy| std::mem::replace(healthy, is_ready) != *healthy);
         last_sweep = Instant::now();
         match swept {
             Some(_) => expire_at_once = false,

@@ -92,7 +92,7 @@ impl Vault {
             let held: Vec<_> = self.keys.iter().map(|key| key.id.as_str()).collect();
             format!(
                 "secrets are encrypted with the secret key whose id is {key_id}, and this coordinator has only {}; add \
-                 that key to PHASELINE_SECRET_KEY, after a comma",
+                 that key to PHASELINE_SECRET_KEY, which takes several with commas between, newest first",
                 held.join(" and ")
             )
         })

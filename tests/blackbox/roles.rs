@@ -13,7 +13,7 @@ use tonic_prost::ProstCodec;
 
 use self::Rank::*;
 use super::TINY_JOB;
-use crate::harness::{Cluster, Database, PATIENCE, runtime, until};
+use crate::harness::{ClosedPort, Cluster, Database, PATIENCE, runtime, until};
 
 /// Each may make the calls of those before it, but the workers' token stands apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,9 +67,10 @@ struct Targets {
     script: i64,
     job: String,
     export: String,
+    webhook: AddWebhookRequest,
 }
 
-const FLOW: &str = "ingest: [{name: first, rows: [{n: 1}]}]\npublish: [{file: out.csv}]";
+const FLOW: &str = "ingest: [{name: first, rows: [{n: 1}, {n: x}], schema: {n: int}, on_row_error: discard}]\npublish: [{file: out.csv}]";
 
 fn yearly(flow: Option<FlowRef>) -> SetScheduleRequest {
     SetScheduleRequest { flow, schedule: Some(Schedule { cron: "0 0 1 1 *".into(), ..Default::default() }) }
@@ -85,7 +86,7 @@ fn script(flow: i64, connection: i64) -> ScriptFields {
     }
 }
 
-fn targets(cluster: &Cluster, name: &str, url: &str) -> Targets {
+fn targets(cluster: &Cluster, name: &str, url: &str, receiver: &ClosedPort) -> Targets {
     macro_rules! make {
         ($service:ident.$method:ident, $request:expr) => {
             cluster.call(cluster.setting("TOKEN"), async |peer| peer.$service().$method($request).await).unwrap()
@@ -106,7 +107,11 @@ fn targets(cluster: &Cluster, name: &str, url: &str) -> Targets {
     let job = make!(flows.run_flow, RunFlowRequest { flow: by_id(), ..Default::default() }).id;
     assert_eq!(cluster.wait(&job).state(), "succeeded");
     let export = make!(flows.export_flow, ExportFlowRequest { flow: by_id() }).text;
-    Targets { name: name.into(), url: url.into(), connection, flow, script, job, export }
+    // No job is cancelled here, so nothing waits to be sent.
+    let (address, states) = (format!("http://{}", receiver.address()), vec![State::Cancelled.into()]);
+    let webhook = AddWebhookRequest { name: name.into(), url: address, states, ..Default::default() };
+    make!(webhooks.add_webhook, webhook.clone());
+    Targets { name: name.into(), url: url.into(), connection, flow, script, job, export, webhook }
 }
 
 /// In an order in which all can succeed.
@@ -124,6 +129,9 @@ fn table(at: &Targets) -> Vec<Row> {
         row("JobService/ListJobs", Viewer, Ok, ListJobsRequest::default()),
         row("JobService/ReadLogs", Viewer, NotFound, ReadLogsRequest { id: id(), ..Default::default() }),
         row("JobService/DownloadFile", Viewer, NotFound, DownloadFileRequest { id: id(), path: "out.csv".into() }),
+        row("JobService/GetStep", Viewer, NotFound, StepRef { job_id: id(), step: "first".into() }),
+        row("JobService/DownloadRejectedRows", Viewer, NotFound, StepRef { job_id: id(), step: "first".into() }),
+        row("FleetService/GetFleet", Viewer, Ok, ()),
         row("JobService/CancelJob", Runner, NotFound, CancelJobRequest { id: id(), force: false }),
         row("JobService/RerunJob", Runner, NotFound, RerunJobRequest { id: id(), from_step: "first".into(), ..rest() }),
         row("JobService/SubmitJob", Editor, Ok, SubmitJobRequest { document: TINY_JOB.into(), ..rest() }),
@@ -136,7 +144,7 @@ fn table(at: &Targets) -> Vec<Row> {
         row("ScriptService/UpdateScript", Editor, NotFound, UpdateScriptRequest { id: at.script, script: Some(fields) }),
         row("ScriptService/DeleteScript", Editor, NotFound, DeleteScriptRequest { id: at.script }),
 
-        row("ScheduleService/Backfill", Runner, NotFound, BackfillRequest { flow: flow(), from: new_year, to: new_year }),
+        row("ScheduleService/Backfill", Runner, NotFound, BackfillRequest { flow: flow(), from: new_year, to: new_year, ..Default::default() }),
         row("ScheduleService/PauseSchedule", Runner, NotFound, PauseScheduleRequest { flow: flow(), paused: true }),
         row("ScheduleService/SetSchedule", Editor, NotFound, yearly(flow())),
         row("ScheduleService/RemoveSchedule", Editor, NotFound, RemoveScheduleRequest { flow: flow() }),
@@ -163,6 +171,12 @@ fn table(at: &Targets) -> Vec<Row> {
         row("SettingsService/SetEnv", Admin, Ok, SetEnvRequest { name: name(), value: "another".into() }),
         row("SettingsService/RemoveEnv", Admin, NotFound, RemoveEnvRequest { name: name() }),
         row("SettingsService/RotateKey", Owner, PermissionDenied, ()),
+
+        row("WebhookService/ListWebhooks", Admin, Ok, ()),
+        // An admin may add one too, but not on loopback.
+        row("WebhookService/AddWebhook", Owner, PermissionDenied, AddWebhookRequest { name: new(), ..at.webhook.clone() }),
+        row("WebhookService/TestWebhook", Admin, NotFound, WebhookRef { name: name() }),
+        row("WebhookService/RemoveWebhook", Admin, NotFound, WebhookRef { name: name() }),
 
         row("AccessService/GetCaller", Viewer, Ok, ()),
         row("AccessService/CreateProject", Owner, PermissionDenied, CreateProjectRequest { name: new() }),
@@ -196,7 +210,7 @@ fn state(cluster: &Cluster) -> BTreeSet<String> {
 }
 
 /// All that `token` can list, as text.
-fn listings(cluster: &Cluster, token: &str) -> [String; 7] {
+fn listings(cluster: &Cluster, token: &str) -> [String; 8] {
     macro_rules! list {
         ($service:ident.$method:ident, $request:expr) => {
             format!("{:?}", cluster.call(token, async |peer| peer.$service().$method($request).await).unwrap())
@@ -208,6 +222,7 @@ fn listings(cluster: &Cluster, token: &str) -> [String; 7] {
         list!(scripts.list_scripts, ListScriptsRequest::default()),
         list!(connections.list_connections, ListConnectionsRequest {}),
         list!(settings.list_env, ()),
+        list!(webhooks.list_webhooks, ()),
         list!(access.list_tokens, ()),
         list!(access.read_audit, ReadAuditRequest::default()),
     ]
@@ -226,7 +241,7 @@ fn refusal(rank: Rank, needs: Rank) -> Option<Code> {
 
 #[test]
 fn every_call_is_open_to_its_roles_and_to_nobody_else() {
-    let (cluster, db) = (Cluster::start(1, 1), Database::postgres(""));
+    let (cluster, db, receiver) = (Cluster::start(1, 1), Database::postgres(""), ClosedPort::new());
     let create =
         |args: &[&str]| cluster.phaseline(&[&["token", "create", "--role", "admin"], args].concat()).exits(0).stdout;
     let expired = create(&["expired", "--expires", "1s"]);
@@ -240,7 +255,7 @@ fn every_call_is_open_to_its_roles_and_to_nobody_else() {
         _ => cluster.token(&format!("{rank:?}"), &format!("{rank:?}")),
     };
     let members = [Viewer, Runner, Editor, Admin, Owner, Worker].map(|rank| (rank, bearer(&token(rank))));
-    let rows = table(&targets(&cluster, "target", &db.url));
+    let rows = table(&targets(&cluster, "target", &db.url, &receiver));
     assert_eq!(rows.iter().map(|row| row.call.into()).collect::<BTreeSet<String>>(), all_calls());
     until("the token to expire", || cluster.phaseline_as(&expired, &cluster.folder, &["whoami"]).code == Some(2));
 
@@ -290,9 +305,11 @@ fn every_call_is_open_to_its_roles_and_to_nobody_else() {
     assert_eq!(after.difference(&before).find(|line| line.starts_with("audit|") && line.contains(",default,")), None);
 
     for (rank, metadata) in &members {
-        let rows = table(&targets(&cluster, &format!("of_{rank:?}").to_lowercase(), &db.url));
+        let rows = table(&targets(&cluster, &format!("of_{rank:?}").to_lowercase(), &db.url, &receiver));
         for row in rows.iter().filter(|row| refusal(*rank, row.needs).is_none()) {
-            expect(&format!("{rank:?}"), metadata, row, Code::Ok);
+            // With one key there is nothing to rotate.
+            let code = if row.call.ends_with("RotateKey") { Code::FailedPrecondition } else { Code::Ok };
+            expect(&format!("{rank:?}"), metadata, row, code);
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

@@ -55,7 +55,7 @@ fn plain_text_is_not_served_beyond_loopback_unasked() {
 }
 
 /// `None` while nothing listens.
-fn http_status(address: &str, path: &str) -> Option<u16> {
+pub fn http_status(address: &str, path: &str) -> Option<u16> {
     let (mut socket, mut reply) = (TcpStream::connect(address).ok()?, String::new());
     write!(socket, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     socket.read_to_string(&mut reply).ok()?;

@@ -4,6 +4,7 @@ use phaseline_proto::v1::{SetEnvRequest, SubmitJobRequest};
 use serde_json::json;
 use tonic::Code;
 
+use super::servers::http_status;
 use crate::harness::{Cluster, Database, Folder, Output, Process, free_port, until, until_listening};
 
 const JOB: &str =
@@ -22,7 +23,7 @@ fn administer(phaseline: &dyn Fn(&[&str]) -> Output, db: &Database) {
     run(&format!("connection add db {} --max-concurrent 2", db.url)).exits(0);
     run("connection grant db *").exits(0);
     run("connection change db --max-concurrent 3").exits(0);
-    run(&format!("connection change db --url {}", db.url)).exits(0);
+    run(&format!("connection change db {}", db.url)).exits(0);
     run(&format!("connection add db {}", db.url)).exits(0);
     let listed = run("connection list --json").report().0;
     assert_eq!((&listed[0]["max_concurrent"], &listed[0]["granted_to"]), (&json!(3), &json!(["*"])));
@@ -34,9 +35,10 @@ fn administer(phaseline: &dyn Fn(&[&str]) -> Output, db: &Database) {
     for line in ["settings set max-running-steps 7", "settings set max-queued-jobs 0", "settings set sql-scripts off"] {
         run(line).exits(0);
     }
-    let settings = json!({"sql_scripts": false, "max_running_steps": 7, "max_queued_jobs": 0});
+    let settings = json!({"project": "default", "sql_scripts": false, "max_running_steps": 7, "max_queued_jobs": 0});
     assert_eq!(run("settings show --json").report().0, settings);
     phaseline(SUBMIT).refuses(&["turned off"]);
+    run("audit --action settings").says("sql-scripts off").says("max-running-steps 7");
     run("settings set sql-scripts on").exits(0);
     for (line, says) in [
         ("env remove OTHER", "no environment parameter `OTHER`"),
@@ -44,7 +46,7 @@ fn administer(phaseline: &dyn Fn(&[&str]) -> Output, db: &Database) {
         ("settings set sql-scripts maybe", "`on` or `off`"),
         ("settings set max-queued-jobs many", "whole number"),
         ("connection change absent --max-concurrent 1", "no connection `absent`"),
-        ("connection change db --url nonsense", "a connection is a URL"),
+        ("connection change db nonsense", "a connection is a URL"),
         ("connection grant db nobody", "no person `nobody`"),
     ] {
         run(line).refuses(&[says]);
@@ -74,6 +76,7 @@ fn the_key_is_rotated_while_jobs_wait() {
         Process::start(command).wait().refuses(&[&keys_in_use(cluster), "PHASELINE_SECRET_KEY"]);
     };
     let old_id = keys_in_use(&cluster);
+    cluster.phaseline(&["key", "rotate"]).refuses(&["nothing was rotated", &old_id, "keep it"]);
     refused_with(&cluster, &new);
     cluster.add_coordinator(&[("SECRET_KEY", &format!("{new},{old}"))]);
     let (both, newer) = (cluster.setting("URL").to_owned(), format!("http://127.0.0.1:{}", cluster.ports[1]));
@@ -100,7 +103,12 @@ fn the_key_is_rotated_while_jobs_wait() {
     refused_with(&cluster, &old);
     // The coordinator that was left behind passes its callers on.
     cluster.set("URL", &both);
-    cluster.phaseline(&["key", "rotate"]).exits(0).says(&format!("{new_id} (0 moved"));
+    cluster.phaseline(&["key", "rotate"]).refuses(&["nothing was rotated", &new_id]);
+    let behind = format!("http://127.0.0.1:{}", cluster.ports[0]);
+    cluster.phaseline(&["connection", "list", "--url", &behind]).refuses(&["lacks the current secret key", &new_id]);
+    let probed = format!("127.0.0.1:{}", cluster.http_ports[0]);
+    until("it to be unready", || http_status(&probed, "/readyz") == Some(503));
+    assert_eq!(cluster.coordinators[0].stderr().matches("lacks the current secret key").count(), 1);
 
     cluster.coordinators.iter_mut().for_each(Process::kill);
     cluster.add_coordinator(&[("SECRET_KEY", &new)]);
@@ -130,12 +138,17 @@ fn dev_is_administered_and_rotated_alike() {
     administer(&phaseline, &db);
     let first = phaseline(SUBMIT).exits(0).stdout;
     phaseline(&["watch", first.trim()]).exits(0);
-    let new = "a7".repeat(32);
-    for (keys, says) in [(format!("{new},{}", folder.read(".home/secret.key")), "(3 moved"), (new, "(0 moved")] {
+    let (old, new) = (folder.read(".home/secret.key"), "a7".repeat(32));
+    for (keys, code, says) in [
+        (format!("{old},{new}"), 2, "already encrypts"),
+        (format!("{new},{old}"), 0, "(3 moved"),
+        (format!("{old},{new}"), 2, "was retired"),
+        (new, 2, "already encrypts"),
+    ] {
         dev.kill();
         folder.write(".home/secret.key", keys);
         dev = start();
-        phaseline(&["key", "rotate"]).exits(0).says(says);
+        phaseline(&["key", "rotate"]).exits(code).says(says);
     }
     assert_eq!(phaseline(SUBMIT).exits(0).stdout, first);
     phaseline(&["rerun", first.trim(), "--from", "pre_1", "--wait"]).exits(0);

@@ -18,7 +18,8 @@ pub async fn perform(Command::Rotate(server): Command) -> Result<Exit> {
     let client = Client::remote(&server)?;
     let RotateKeyResponse { key_id, secrets } = client.call(async |peer| peer.settings().rotate_key(()).await).await?;
     display::to_stdout(&format!(
-        "every secret is encrypted with the key {key_id} ({secrets} moved to it now); no other key is needed\n"
+        "every secret is encrypted with the key {key_id} ({secrets} moved to it now). Keep that key, which is the \
+         first in PHASELINE_SECRET_KEY; only backups need the keys that it has replaced\n"
     ));
     Ok(Exit::Succeeded)
 }

@@ -5,6 +5,7 @@ use phaseline_proto::v1::settings_service_server::SettingsService;
 use tonic::{Request, Response, Status};
 
 use super::{Call, LONGEST_NAME, Reply, Service};
+use crate::keys::Rotation;
 use crate::store::{AuditEntry, Change};
 use crate::vault::env_place;
 
@@ -18,6 +19,15 @@ fn check_env_name(name: &str) -> Result<(), Status> {
     }
     let rule = format!("an environment parameter's name must be 1 to {LONGEST_NAME} ASCII letters, digits or `_`");
     Err(Status::invalid_argument(rule))
+}
+
+/// As `phaseline settings set` takes it.
+fn as_typed(column: &str, value: u32) -> String {
+    match (column, value) {
+        ("sql_scripts", 0) => "sql-scripts off".into(),
+        ("sql_scripts", _) => "sql-scripts on".into(),
+        _ => format!("{} {value}", column.replace('_', "-")),
+    }
 }
 
 impl Service {
@@ -65,7 +75,7 @@ impl SettingsService for Service {
             let (mut change, mut said) = (self.begin_change().await?, Vec::new());
             for (name, value) in given {
                 self.stored(change.set_project_setting(&caller.project, name, value)).await?;
-                said.push(format!("{name}={value}"));
+                said.push(as_typed(name, value));
             }
             let audit = self.audit(&caller, "settings.change", &caller.project, said.join(", "));
             self.commit_to_project(change, audit).await?;
@@ -114,11 +124,20 @@ impl SettingsService for Service {
         // This fails on a coordinator that was left behind with older keys, which must not turn the rotation back.
         self.project(&caller.project).await?;
         let audit = |action, key_id: &str| self.audit(&caller, action, key_id, String::new());
-        let secrets = self.stored(self.0.rotate_key(audit)).await?.ok_or_else(|| {
-            Status::aborted(
-                "another coordinator is rotating to another key; give them all the same PHASELINE_SECRET_KEY",
-            )
-        })?;
-        Ok(Response::new(v1::RotateKeyResponse { key_id: self.0.vault.newest().id.clone(), secrets }))
+        let key_id = self.0.vault.newest().id.clone();
+        let why = match self.stored(self.0.rotate_key(audit)).await? {
+            Rotation::Moved(secrets) => return Ok(Response::new(v1::RotateKeyResponse { key_id, secrets })),
+            Rotation::Overtaken => {
+                return Err(Status::aborted(
+                    "another coordinator is rotating to another key; give them all the same PHASELINE_SECRET_KEY",
+                ));
+            }
+            Rotation::InUse => "already encrypts every secret, so keep it. If that is not the new key, restart",
+            Rotation::Retired => "was retired by an earlier rotation, and is never used again. Restart",
+        };
+        Err(Status::failed_precondition(format!(
+            "nothing was rotated: this coordinator's first key, {key_id}, {why} every coordinator with the new key \
+             first, as in PHASELINE_SECRET_KEY=NEW,OLD"
+        )))
     }
 }

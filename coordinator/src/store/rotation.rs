@@ -82,10 +82,16 @@ impl Store {
 }
 
 impl Change {
-    pub async fn make_sealing_key(&mut self, key: &StoredKey) -> Result<()> {
+    /// False if the key was replaced before. The change is then of no more use.
+    pub async fn make_sealing_key(&mut self, key: &StoredKey) -> Result<bool> {
         let sql = "INSERT INTO secret_keys (id, serial, sealed_salt) SELECT $1, max(serial) + 1, $2 FROM secret_keys \
                    WHERE true ON CONFLICT (id) DO UPDATE SET serial = excluded.serial";
-        sqlx::query(sql).bind(&key.id).bind(&key.sealed_salt).execute(&mut *self.transaction).await.map(drop)
+        sqlx::query(sql).bind(&key.id).bind(&key.sealed_salt).execute(&mut *self.transaction).await?;
+        let replace = "INSERT INTO settings SELECT 'replaced key ' || id, $1 FROM secret_keys WHERE id <> $1 \
+                       ON CONFLICT DO NOTHING";
+        sqlx::query(replace).bind(&key.id).execute(&mut *self.transaction).await?;
+        let replaced = sqlx::query("SELECT value FROM settings WHERE name = 'replaced key ' || $1").bind(&key.id);
+        Ok(replaced.fetch_optional(&mut *self.transaction).await?.is_none())
     }
 
     /// False if the key is gone, seals, or is still needed. The change is then of no more use.

@@ -1,7 +1,7 @@
 //! How a job gets its connections, and where their passwords must not be.
 
 use super::site::Site;
-use crate::harness::{Bucket, ClosedPort, Cluster, Database, Folder, Process, unique};
+use crate::harness::{Bucket, ClosedPort, Cluster, Database, Folder, Process, unique, until};
 
 const MARK: &str = "pre: [{connection: sales-dw, sql: CREATE TABLE mark (n int)}]";
 
@@ -83,7 +83,7 @@ fn connections_are_tested_granted_and_removed() {
     );
     cluster.phaseline(&["connection", "remove", "gone"]).exits(0);
     cluster.phaseline(&["connection", "remove", "lost"]).exits(0);
-    cluster.phaseline(&["connection", "change", "moved", "--url", &maria.url]).exits(0);
+    cluster.phaseline(&["connection", "change", "moved", &maria.url]).exits(0);
     cluster.add_worker(&[]);
     let report = cluster.wait(&waiting);
     for (step, says) in [("ingest_1", "`gone` was removed"), ("ingest_2", "`lost` was removed"), ("ingest_3", "kind")] {
@@ -94,11 +94,58 @@ fn connections_are_tested_granted_and_removed() {
     for (name, _, code, says) in &connections {
         cluster.phaseline(&["connection", "test", name]).exits(*code).says(says);
     }
+    cluster.submit("pool: unmanned\ningest: [{connection: db, sql: SELECT 1}]");
+    cluster.phaseline(&["settings", "set", "max-queued-jobs", "1"]).exits(0);
     let runner = cluster.token("ann", "runner");
     for (change, code, says) in [("grant", 0, "works"), ("revoke", 2, "ann may not use")] {
         cluster.phaseline(&["connection", change, "db", "ann"]).exits(0);
         cluster.phaseline_as(&runner, &cluster.folder, &["connection", "test", "db"]).exits(code).says(says);
     }
+}
+
+#[test]
+fn a_slip_is_explained_and_repeats_no_secret() {
+    let (cluster, closed) = (Cluster::start(1, 0), ClosedPort::new().address());
+    let (url, admin) = (format!("postgres://etl:hush@{closed}/dw"), cluster.token("ann", "admin"));
+    cluster.connect("dw", &url);
+    for (line, says) in [
+        (format!("connection add x y {url}"), "unexpected argument"),
+        (format!("connection change dw --url {url}"), "<URL>"),
+        (format!("connection change dw --max-concurrent {url}"), "--max-concurrent"),
+        (format!("connection {url}"), "subcommand"),
+        (format!("list --url {url}"), "no user or password"),
+        (format!("list --url postgres://{closed}/dw?password=hush"), "not a coordinator's address"),
+        (format!("list --url http://127.0.0.1:{}", cluster.http_ports[0]), "HTTP port"),
+        (format!("submit {url}"), "cannot read"),
+        (format!("status {url}"), "job"),
+        (format!("status {admin}"), "job"),
+        (format!("whoami {admin}"), "unexpected argument"),
+        ("whoami --token=".into(), "there is no token"),
+        ("env set WORD two hush".into(), "unexpected argument"),
+        ("env set WORD two --hush".into(), "unexpected argument"),
+        ("list --limt 3".into(), "--limt"),
+        (format!("connection add x postgres://u:12/hush@{closed}/x"), "%2F"),
+        (format!("connection add x postgres://u:12/hush@{closed}/x --token {admin}"), "%2F"),
+        (format!("connection change dw postgres://u@{closed}/x&password=hush"), "before its `?`"),
+        ("token create t --role viewer --expires 30".into(), "with a unit"),
+        ("audit --action tokens".into(), "token.create"),
+        ("connection grant dw a+b".into(), "ASCII letters"),
+    ] {
+        let text = cluster.phaseline(&line.split(' ').collect::<Vec<_>>()).exits(2).says(says).text();
+        assert!(!text.contains("hush") && !text.contains(&admin[..20]), "{line}: {text}");
+    }
+
+    for change in ["revoke", "grant", "grant"] {
+        cluster.phaseline(&["connection", change, "dw", "ann"]).exits(0);
+    }
+    let actions = "SELECT action FROM audit WHERE subject = 'dw' ORDER BY id";
+    assert_eq!(cluster.state.sql(actions), "connection.add\nconnection.grant");
+
+    let id = cluster.submit("pre: [{connection: dw, sql: SELECT 1}]");
+    let mut watch = Process::start(cluster.command(&cluster.folder, &["watch", &id, "--token", &admin]));
+    until("the watch to start", || !watch.stderr().is_empty());
+    cluster.phaseline(&["token", "revoke", "ann"]).exits(0);
+    watch.wait().exits(3).says("lost sight");
 }
 
 /// A role that can only log in. It is dropped with this.

@@ -51,7 +51,8 @@ fn jobs_of_one_name_take_turns(client: &Client, db: &Database) {
     let job = |rest: String| format!("name: tick\nmax_concurrent: 1\n{rest}");
     let again = client.submit(&job(format!("pre: [{}]", noting("again"))));
     assert_eq!(client.ends(&again), "succeeded");
-    client.submit(&job(format!("pre: [{}]\nfinally: [{{connection: db, sql: '{WAIT_AT_GATE}'}}]", noting("first"))));
+    let first = client
+        .submit(&job(format!("pre: [{}]\nfinally: [{{connection: db, sql: '{WAIT_AT_GATE}'}}]", noting("first"))));
     until("`finally` to start", || db.sleepers() == 1);
     let [plain, dropped, late, urgent] = [("plain", 0), ("dropped", 0), ("late", 0), ("urgent", 1)]
         .map(|(text, priority)| client.submit(&job(format!("priority: {priority}\npre: [{}]", noting(text)))));
@@ -61,6 +62,11 @@ fn jobs_of_one_name_take_turns(client: &Client, db: &Database) {
     client.0(&Folder::with(&[("job.yaml", &job(TINY_JOB.into()))]), &["preview", "job.yaml"]).exits(0);
     assert_eq!(client.ends(&client.submit(&format!("name: other\nmax_concurrent: 1\n{TINY_JOB}"))), "succeeded");
     [&plain, &again, &urgent].into_iter().for_each(|id| client.waits(id, "waits for its turn"));
+    client.waits(&plain, &format!("job {first} holds a place"));
+    // A flow of that name has places of its own.
+    let flow = Folder::with(&[("tick.yaml", &job(TINY_JOB.into()))]);
+    client.0(&flow, &["flow", "apply", "tick.yaml"]).exits(0);
+    client.0(&flow, &["flow", "run", "tick", "--wait"]).exits(0);
 
     db.sql(OPEN_GATE);
     assert_eq!(client.ends(&late), "succeeded");

@@ -20,6 +20,11 @@ const LONGEST_LIFE: Duration = Duration::from_secs(3650 * DAY);
 /// In force in one project, and in one list.
 const MOST_TOKENS: i64 = 10_000;
 const LONGEST_PROJECT: usize = 40;
+const ACTIONS: &str = "connection.add, connection.change, connection.grant, connection.remove, connection.revoke, \
+    env.remove, env.set, flow.apply, flow.delete, flow.import, flow.share, job.cancel, job.rerun, job.submit, \
+    key.retire, key.rotate, project.create, schedule.pause, schedule.refuse, schedule.remove, schedule.resume, \
+    schedule.set, schedule.skip, script.create, script.delete, script.update, settings.change, token.create, \
+    token.revoke, webhook.add, webhook.remove, webhook.test";
 
 /// It names a folder, also on file systems that ignore case.
 fn check_project_name(name: &str) -> Result<(), Status> {
@@ -32,14 +37,22 @@ fn check_project_name(name: &str) -> Result<(), Status> {
     )))
 }
 
-/// These names are all that the audit log says about who acted, so none may pass for another. A bad one is not repeated.
-fn check_identity(of: &str, name: &str) -> Result<(), Status> {
+/// Of a token or a person. A bad name is not repeated.
+pub(super) fn check_spelling(of: &str, name: &str) -> Result<(), Status> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c));
-    let problem = if !is_plain || name.len() > LONGEST_NAME || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        format!(
-            "must be 1 to {LONGEST_NAME} ASCII letters, digits, `_`, `-`, `.` or `@`, starting with a letter or digit"
-        )
-    } else if name.eq_ignore_ascii_case("owner") {
+    if is_plain && name.len() <= LONGEST_NAME && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(format!(
+        "a {of}'s name must be 1 to {LONGEST_NAME} ASCII letters, digits, `_`, `-`, `.` or `@`, starting with a letter \
+         or digit"
+    )))
+}
+
+/// These names are all that the audit log says about who acted, so none may pass for another.
+fn check_identity(of: &str, name: &str) -> Result<(), Status> {
+    check_spelling(of, name)?;
+    let problem = if name.eq_ignore_ascii_case("owner") {
         "cannot be `owner`, which stands for the coordinators' PHASELINE_ADMIN_TOKEN".into()
     } else if name.starts_with(SECRET_PREFIX) {
         format!("cannot start with `{SECRET_PREFIX}`, as secrets do; `phaseline whoami` shows the name of a secret")
@@ -47,6 +60,14 @@ fn check_identity(of: &str, name: &str) -> Result<(), Status> {
         return Ok(());
     };
     Err(Status::invalid_argument(format!("a {of}'s name {problem}")))
+}
+
+/// An empty list for a mistyped action would pass for "nobody did that".
+fn check_action(start: &str) -> Result<(), Status> {
+    if ACTIONS.split(", ").any(|action| action.starts_with(start)) {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(format!("no action starts like that; the actions are {ACTIONS}")))
 }
 
 /// `None` is for ever.
@@ -194,6 +215,9 @@ impl AccessService for Service {
         }
         let (size, before) = (page_size(message.page_size), page_start(&message.page_token)?);
         let mut found = self.stored(self.0.store.read_audit(&caller.project, &message, &before, size + 1)).await?;
+        if found.is_empty() {
+            check_action(&message.action)?;
+        }
         let has_more = found.len() > size as usize;
         found.truncate(size as usize);
         let next_page_token = found.last().filter(|_| has_more).map(|(id, _)| id.clone()).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use phaseline_proto::v1;
 use phaseline_proto::v1::connection_service_server::ConnectionService;
 use phaseline_spec::sql::Dialect;
-use phaseline_spec::{ConnectionInfo, worker_reach};
+use phaseline_spec::{ConnectionInfo, ServerUrl, worker_reach};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
@@ -86,8 +86,15 @@ impl Service {
             let rule = format!("a connection's URL may be {LONGEST_URL} bytes at most, with no NUL");
             return Err(Status::invalid_argument(rule));
         }
-        ConnectionInfo::from_url(url)
-            .map_err(|problem| Status::invalid_argument(format!("connection `{name}`: {problem}")))?;
+        let invalid = |problem| Status::invalid_argument(format!("connection `{name}`: {problem}"));
+        // A job that runs in its client's process hears the same from its driver at once, and only if it uses the URL.
+        if let ConnectionInfo::Database { dialect, .. } = ConnectionInfo::from_url(url).map_err(invalid)?
+            && dialect != Dialect::Sqlite
+            && self.0.scope().is_empty()
+            && let Some(fault) = url.split_once("://").and_then(|(_, rest)| ServerUrl::cut(rest).fault(dialect))
+        {
+            return Err(invalid(format!("the URL {fault}")));
+        }
         check_owner(caller, name, url)?;
         Ok(self.0.vault.seal(&connection_place(&caller.project, name), url))
     }
@@ -101,6 +108,10 @@ impl Service {
         detail: String,
     ) -> Reply<v1::Connection> {
         self.commit_to_project(change, self.audit(caller, action, name, detail)).await?;
+        self.changed_connection(caller, name).await
+    }
+
+    async fn changed_connection(&self, caller: &Caller, name: &str) -> Reply<v1::Connection> {
         let changed = shown(&*self.project(&caller.project).await?, name, caller);
         changed.map(Response::new).ok_or_else(|| Status::aborted("someone removed the connection meanwhile"))
     }
@@ -200,7 +211,7 @@ impl ConnectionService for Service {
         find(&project, &name)?;
         check_grant(&project, &name, &caller.person)?;
         let request = test_job(&name, project.infos.get(&name), if pool.is_empty() { "default" } else { &pool });
-        let job = self.submit(&caller, Order::new(request, &caller), &span).await?;
+        let job = self.submit(&caller, Order { needs_room: false, ..Order::new(request, &caller) }, &span).await?;
         // On a task of its own, so that the job is cancelled even if the caller has left.
         let ended = tokio::spawn(self.clone().await_test(caller, job)).await;
         ended.map_err(|_| Status::unavailable("the coordinator is stopping"))?.map(Response::new)
@@ -211,7 +222,12 @@ impl ConnectionService for Service {
         let id = find(&*self.project(&caller.project).await?, &name)?.id;
         let person_id = self.person_id(&caller.project, &person).await?;
         let mut change = self.begin_change().await?;
-        self.stored(change.set_grant(id, person_id, !revoke)).await?;
+        if !self.stored(change.set_grant(id, person_id, !revoke)).await? {
+            drop(change);
+            // This may repeat a call that has only just made the change.
+            self.0.let_change_spread().await;
+            return self.changed_connection(&caller, &name).await;
+        }
         let action = if revoke { "connection.revoke" } else { "connection.grant" };
         self.commit_connection(change, &caller, action, &name, person).await
     }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use axum::response::Response;
 use phaseline_proto::MAX_REQUEST_BYTES;
-use phaseline_proto::v1::SubmitJobRequest;
+use phaseline_proto::v1::{Role, SubmitJobRequest};
 use tonic::{Code, Status};
 
 use super::Service;
+use crate::access::Caller;
 use crate::caps::{self, Full, Places};
 use crate::project::Project;
 use crate::record::Record;
@@ -83,7 +84,7 @@ impl Service {
             (None, Some(key)) if self.stored(self.0.store.has_job_with_key(name, key)).await? => Ok(None),
             _ => Err(Status::resource_exhausted(format!(
                 "the project has reached its limit of {limit} jobs that have not ended; wait for some or cancel them, \
-                 or raise it with `phaseline settings set max-queued-jobs N`"
+                 or ask the cluster's owner to raise `max-queued-jobs`"
             ))),
         }
     }
@@ -109,8 +110,15 @@ impl Service {
         Ok(Some(Arrival(tally.clone(), id.into())))
     }
 
+    /// Names the job that has the place, if the caller may see it.
+    async fn held_by(&self, caller: &Caller, id: &str) -> Result<String, Status> {
+        let Some(holder) = self.stored(self.0.store.job(id, None)).await? else { return Ok(String::new()) };
+        let is_seen = self.check_job_access(caller, &holder.record, Role::Viewer).await.is_ok();
+        Ok(if is_seen { format!(", and job {id} holds a place") } else { String::new() })
+    }
+
     /// The caps that hold the job back now. A job that has none costs no query.
-    pub(super) async fn why_waiting(&self, record: &Record) -> Result<BTreeSet<String>, Status> {
+    pub(super) async fn why_waiting(&self, caller: &Caller, record: &Record) -> Result<BTreeSet<String>, Status> {
         let (job, store, caps) = (&record.job, &self.0.store, self.stored(self.0.caps(&record.project)).await?);
         let is_ready = |task: &crate::machine::Task| task.is_ready() && task.settling.is_none();
         let ready =
@@ -118,10 +126,10 @@ impl Service {
         let wanted: BTreeSet<_> = ready.map(|(planned, _)| caps::connection(planned)).collect();
         if let Some(cap) = caps.of_name(&job.plan)
             && !wanted.is_empty()
-            && self.stored(store.waits_for_turn(&record.id)).await?
+            && let Some(holder) = self.stored(store.waits_behind(&record.id)).await?
         {
-            let name = &job.plan.name;
-            return Ok([format!("the job waits for its turn: `{name}` has `max_concurrent: {cap}`")].into());
+            let (name, held) = (&job.plan.name, self.held_by(caller, &holder).await?);
+            return Ok([format!("the job waits for its turn: `{name}` has `max_concurrent: {cap}`{held}")].into());
         }
         if wanted.is_empty() || !caps.bind(&job.plan) {
             return Ok(BTreeSet::new());

@@ -37,7 +37,8 @@ impl Change {
         sqlx::query("DELETE FROM connections WHERE id = $1").bind(id).execute(&mut *self.transaction).await.map(drop)
     }
 
-    pub async fn set_grant(&mut self, connection_id: i64, person_id: i64, holds: bool) -> Result<()> {
+    /// Returns whether that changed anything.
+    pub async fn set_grant(&mut self, connection_id: i64, person_id: i64, holds: bool) -> Result<bool> {
         let sql = match holds {
             true => {
                 "INSERT INTO connection_grants (connection_id, person_id) SELECT id, $2 FROM connections WHERE id = $1 \
@@ -45,6 +46,7 @@ impl Change {
             }
             false => "DELETE FROM connection_grants WHERE connection_id = $1 AND person_id = $2",
         };
-        sqlx::query(sql).bind(connection_id).bind(person_id).execute(&mut *self.transaction).await.map(drop)
+        let set = sqlx::query(sql).bind(connection_id).bind(person_id);
+        Ok(set.execute(&mut *self.transaction).await?.rows_affected() > 0)
     }
 }

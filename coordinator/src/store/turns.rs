@@ -82,7 +82,8 @@ impl Store {
 
     /// If the job waits for its turn: the oldest job that has one in its line, or `""` between two turns.
     pub async fn waits_behind(&self, job_id: &str) -> Result<Option<String>> {
-        let sql = "SELECT coalesce((SELECT min(job_id) FROM turns WHERE state IN ('due', 'taken') AND line = own.line), '')
+        let sql =
+            "SELECT coalesce((SELECT min(job_id) FROM turns WHERE state IN ('due', 'taken') AND line = own.line), '')
                    FROM turns AS own WHERE job_id = $1 AND state = 'waiting'";
         sqlx::query(sql).bind(job_id).fetch_optional(&self.pool()).await?.map(|row| row.try_get(0)).transpose()
     }

@@ -40,6 +40,8 @@ fn the_python_client_submits_and_watches_with_and_without_tls() {
         python(&cluster, &folder, &[&client, "fails.yaml"]).exits(1).says("broken: ").says("no such table");
         let refused = python(&cluster, &folder, &[&client, "refused.yaml"]).exits(2).says("refused.yaml:2:5: ");
         assert!(!refused.stderr.contains("INVALID_ARGUMENT"), "{}", refused.stderr);
+        cluster.set("PROJECT", "absent");
+        python(&cluster, &folder, &[&client, &job]).exits(2).says("no such project");
         cluster.set("TOKEN", "wrong");
         python(&cluster, &folder, &[&client, &job]).exits(2).says("UNAUTHENTICATED");
     }

@@ -71,6 +71,9 @@ func run(args []string) (*pb.Job, error) {
 	defer conn.Close()
 
 	ctx := metadata.AppendToOutgoingContext(context.Background(), "authorization", "Bearer "+os.Getenv("PHASELINE_TOKEN"))
+	if project := os.Getenv("PHASELINE_PROJECT"); project != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "phaseline-project", project)
+	}
 	for try := 1; ; try++ {
 		job, err := submitAndWatch(ctx, pb.NewJobServiceClient(conn), request)
 		if status.Code(err) != codes.Unavailable || try == tries {

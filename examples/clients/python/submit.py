@@ -37,6 +37,8 @@ def connect() -> grpc.Channel:
 def run(jobs: JobServiceStub, request: SubmitJobRequest, token: str) -> Job:
     """Returns the job once it has ended. The key makes it safe to start over after an outage."""
     metadata = [("authorization", f"Bearer {token}")]
+    if project := os.environ.get("PHASELINE_PROJECT"):
+        metadata.append(("phaseline-project", project))
     failures = 0
     while True:
         try:

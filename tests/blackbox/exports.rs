@@ -36,6 +36,9 @@ fn exported() -> String {
     client(&format!("script remove {}", ids[0].trim()));
     client(&format!("script change {} --runs-on manual", ids[1].trim()));
     client("schedule set load @daily");
+    client("schedule backfill load --from 2024-01-01 --to 2024-01-01");
+    client("schedule backfill load --from 2024-01-01 --to 2024-01-01").says("had one");
+    client("schedule show load").says("latest tick");
     client("flow share load *");
     client("script list").says("audit");
     client("flow list").says("load");
@@ -81,6 +84,16 @@ fn a_flow_moves_whole_or_not_at_all() {
         (with(JOB), Code::InvalidArgument, "flow apply"),
         (with(&text.replace("'script'", "'script")), Code::InvalidArgument, "script 1 of the export:2:"),
         (with(&text.replace("@daily", "never")), Code::InvalidArgument, "cron"),
+        (
+            with(&text.replace(r#""params": {}"#, r#""params": {"area": "x"}"#)),
+            Code::InvalidArgument,
+            "schedule could not run",
+        ),
+        (
+            ImportFlowRequest { drop_scripts_of: vec!["stats".into(), "shop".into()], ..mapped(&[("audit", "dw")]) },
+            Code::FailedPrecondition,
+            "the job file itself uses `shop`",
+        ),
     ];
     for (request, code, part) in cases {
         refused(import(&team.ann, &request), code, part);
@@ -95,8 +108,24 @@ fn a_flow_moves_whole_or_not_at_all() {
     assert_eq!(flow.scripts.iter().map(|it| &it.creator.as_ref().unwrap().name).collect::<Vec<_>>(), ["ann"]);
     assert_eq!(team.logged(team.run(&team.ann, "load", &[], "")), "row US script");
 
-    assert_eq!(import(&team.ann, &good).unwrap(), flow);
+    assert_eq!(Flow { latest_job: None, ..import(&team.ann, &good).unwrap() }, flow);
     refused(import(&team.ann, &with(&text)), Code::AlreadyExists, "--replace");
-    let next = import(&team.ann, &ImportFlowRequest { replace: true, ..good.clone() }).unwrap();
-    assert_eq!((next.id, next.version, next.scripts.len()), (flow.id, 2, 1));
+
+    // A deploy that imports each time changes only what differs.
+    team.cluster.phaseline(&["schedule", "resume", "load"]).exits(0);
+    let replace = |token, text: &str| import(token, &ImportFlowRequest { replace: true, ..with(text) }).unwrap();
+    let cases = [
+        (text.clone(), 1, "ann"),
+        (text.replace("US", "JP"), 2, "ann"),
+        (text.replace("@daily", "@yearly"), 3, "owner"),
+    ];
+    for (text, version, set_by) in cases.iter().flat_map(|case| [case, case]) {
+        let next = replace(&team.admin, text);
+        assert_eq!((next.id, next.version, &next.scripts), (flow.id, *version, &flow.scripts));
+        let schedule = next.schedule.unwrap();
+        assert_eq!((schedule.paused, &*schedule.updater.unwrap().name), (false, *set_by));
+    }
+    let next = replace(&team.ann, &text.replace("@daily", "@monthly"));
+    assert_eq!((next.version, &*next.schedule.unwrap().cron), (3, "@monthly"));
+    assert_ne!(replace(&team.ann, &text.replace("'script'", "'other'")).scripts[0].id, flow.scripts[0].id);
 }

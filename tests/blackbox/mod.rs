@@ -48,6 +48,7 @@ mod streaming;
 mod tls;
 mod traces;
 mod trust;
+mod upkeep;
 mod webhooks;
 
 /// Holds its step until the table `gate` has a row.

@@ -14,7 +14,16 @@ use crate::home::Home;
 use crate::problem::{Exit, Problem, Result};
 use crate::signals::Signals;
 
-pub async fn cancel(args: Cancel) -> Result<Exit> {
+pub async fn cancel(mut args: Cancel) -> Result<Exit> {
+    cancel_one(&args).await?;
+    for id in std::mem::take(&mut args.more) {
+        args.job.id = id;
+        cancel_one(&args).await?;
+    }
+    Ok(Exit::Succeeded)
+}
+
+async fn cancel_one(args: &Cancel) -> Result<Exit> {
     let mut found = Client::find(&args.job).await?;
     if found.job.state().has_ended() {
         display::warn(&format!("the job has ended already: it {}", past_tense(found.job.state())));
@@ -44,6 +53,7 @@ pub async fn rerun(args: Rerun) -> Result<Exit> {
             "a job on a cluster uses registered connections; change one with `phaseline connection add`",
         ));
     }
+    super::schedule::mention_redo(&job);
     let job = request_rerun(&client, &job, &args).await?;
     if !args.wait {
         display::accepted(&job, json);

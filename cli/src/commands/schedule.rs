@@ -1,15 +1,17 @@
 //! `phaseline schedule`.
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use phaseline_proto::json;
 use phaseline_proto::v1::{
-    self, BackfillRequest, Job, PauseScheduleRequest, RemoveScheduleRequest, Schedule, SetScheduleRequest,
+    self, BackfillRequest, Job, PauseScheduleRequest, RemoveScheduleRequest, Schedule, SetScheduleRequest, State,
 };
 
 use super::flow::Target;
+use super::new_key;
 use crate::args::pairs;
 use crate::client::Client;
 use crate::client::flows::named;
@@ -48,7 +50,7 @@ pub struct Set {
     /// In quotes: minute, hour, day, month and weekday, as in '30 2 * * MON-FRI'; or six fields, with seconds first
     cron: String,
     /// An IANA name, such as Europe/Berlin [default: the job file's]
-    #[arg(long, value_name = "ZONE")]
+    #[arg(long, value_name = "ZONE", value_parser = NonEmptyStringValueParser::new())]
     timezone: Option<String>,
     /// Set a parameter of scheduled runs, which do not get those of manual runs
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
@@ -71,6 +73,12 @@ pub struct Backfill {
     /// The same. A date means that whole day
     #[arg(long, value_name = "TIME")]
     to: String,
+    /// Also make a new job, of the flow's latest version, for each tick whose job failed or was cancelled. All its steps run again
+    #[arg(long)]
+    redo_failed: bool,
+    /// Redo a tick even if its job committed something, or may have
+    #[arg(long, requires = "redo_failed")]
+    force: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,6 +111,10 @@ pub async fn perform(command: Command) -> Result<Exit> {
 
 async fn set(args: Set) -> Result<()> {
     let Shown { target, json } = args.shown;
+    let is_pattern = |text: &str| text.starts_with('@') || text.contains('*') || text.split_whitespace().count() >= 5;
+    if is_pattern(&target.flow) && !is_pattern(&args.cron) {
+        return Err(Problem::new("the flow's name comes before the pattern: `phaseline schedule set FLOW 'CRON'`"));
+    }
     let schedule = Schedule {
         cron: args.cron,
         timezone: args.timezone.unwrap_or_default(),
@@ -141,7 +153,7 @@ async fn remove(target: Target) -> Result<()> {
     client.call(async |peer| peer.schedules().remove_schedule(request.clone()).await).await
 }
 
-async fn backfill(Backfill { shown: Shown { target, json }, from, to }: Backfill) -> Result<()> {
+async fn backfill(Backfill { shown: Shown { target, json }, from, to, redo_failed, force }: Backfill) -> Result<()> {
     let client = Client::remote(&target.server)?;
     let zone = TimeZone::get(&schedule_of(&client, &target.flow).await?.timezone)?;
     let read = |flag: &str, text: &str| {
@@ -151,7 +163,8 @@ async fn backfill(Backfill { shown: Shown { target, json }, from, to }: Backfill
     let stamp =
         |time: Timestamp| Some(prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() });
     let (from, to) = (stamp(read("--from", &from)?.0), stamp(read("--to", &to)?.1));
-    let request = BackfillRequest { flow: named(&target.flow), from, to };
+    let request =
+        BackfillRequest { flow: named(&target.flow), from, to, redo_failed, force, idempotency_key: new_key() };
     let answer = client.try_call(async |peer| peer.schedules().backfill(request.clone()).await).await;
     let jobs = client.about_flow(&target.flow, answer).await?.jobs;
     if json {
@@ -171,11 +184,32 @@ async fn backfill(Backfill { shown: Shown { target, json }, from, to }: Backfill
     if jobs.is_empty() {
         display::warn("the schedule has no past tick in this range");
     }
+    jobs.iter().flat_map(|job| &job.warnings).for_each(|warning| display::warn(warning));
+    if !redo_failed && jobs.iter().any(can_be_redone) {
+        display::warn(
+            "a tick keeps a job that failed or was cancelled; add --redo-failed to run it again with the flow's latest version",
+        );
+    }
     Ok(())
 }
 
+fn can_be_redone(job: &Job) -> bool {
+    job.scheduled_for.is_some() && matches!(job.state(), State::Failed | State::Cancelled)
+}
+
+/// For a job that is about to be rerun.
+pub(super) fn mention_redo(job: &Job) {
+    let Some(flow) = job.flow.as_ref().filter(|_| can_be_redone(job)) else { return };
+    let tick = display::units::time_in(&TimeZone::UTC, job.scheduled_for, "%FT%TZ");
+    display::warn(&format!(
+        "a rerun keeps version {} of the flow; to run the tick with the latest, use \
+         `phaseline schedule backfill {} --from {tick} --to {tick} --redo-failed`",
+        job.flow_version, flow.name
+    ));
+}
+
 /// The first and last instants that a text stands for. They differ for a date, and for a time that the clocks repeat.
-fn extent(text: &str, zone: &TimeZone) -> Option<(Timestamp, Timestamp)> {
+pub fn extent(text: &str, zone: &TimeZone) -> Option<(Timestamp, Timestamp)> {
     let pieces = Pieces::parse(text.trim()).ok()?;
     let zone = match pieces.to_numeric_offset() {
         Some(offset) => TimeZone::fixed(offset),

@@ -151,6 +151,17 @@ impl Prepared {
         Ok(Self { client, flow, sql, fields })
     }
 
+    /// A script of the flow that does the same, in some of the same jobs.
+    fn twin(&self) -> Option<&SqlScript> {
+        let fields = &self.fields;
+        self.flow.scripts.iter().find(|script| {
+            let runs_on = [script.runs_on(), fields.runs_on()];
+            (script.r#type(), script.connection_id) == (fields.r#type(), fields.connection_id())
+                && (runs_on[0] == runs_on[1] || runs_on.contains(&v1::RunsOn::All))
+                && script.sql.trim().lines().eq(fields.sql().trim().lines())
+        })
+    }
+
     fn refused(&self, status: &Status) -> Problem {
         refused(&self.client, status, &self.flow, Some(&self.sql))
     }
@@ -174,19 +185,37 @@ async fn connection_id(client: &Client, name: &str) -> Result<i64> {
 
 async fn add(draft: Draft) -> Result<Exit> {
     let prepared = Prepared::new(&draft).await?;
-    let request = CreateScriptRequest { script: Some(prepared.fields.clone()), idempotency_key: new_key() };
-    let added = prepared.client.try_call(async |peer| peer.scripts().create_script(request.clone()).await).await;
-    let script = added.map_err(|status| prepared.refused(&status))?;
+    let script = match prepared.twin() {
+        Some(twin) if twin.runs_on == draft.runs_on as i32 => {
+            display::warn(&format!("the flow has this script already, as {}, so nothing was added", twin.id));
+            twin.clone()
+        }
+        Some(SqlScript { id, .. }) => {
+            return Err(Problem::new(format!(
+                "the flow has this script already, as {id}, and some jobs would run it twice; use \
+                 `phaseline script change {id} --runs-on`"
+            )));
+        }
+        None => {
+            let request = CreateScriptRequest { script: Some(prepared.fields.clone()), idempotency_key: new_key() };
+            let added = prepared.client.try_call(async |peer| peer.scripts().create_script(request.clone()).await);
+            added.await.map_err(|status| prepared.refused(&status))?
+        }
+    };
     display::to_stdout(&if draft.json { as_json(&script) } else { format!("{}\n", script.id) });
     Ok(Exit::Succeeded)
 }
 
 async fn validate(draft: Draft) -> Result<Exit> {
     let prepared = Prepared::new(&draft).await?;
-    let Prepared { client, fields, .. } = &prepared;
+    let Prepared { client, flow, sql, fields } = &prepared;
     let started = client.try_call(async |peer| peer.scripts().validate_script(fields.clone()).await).await;
     let job = started.map_err(|status| prepared.refused(&status))?;
-    let job = client.follow(job, true, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
+    let mut job = client.follow(job, true, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
+    // The cluster knows the script only as a part of the flow's job.
+    job.name = format!("{} for the flow {}", sql.name, flow.name);
+    let errors = job.phases.iter_mut().flat_map(|phase| &mut phase.steps).filter_map(|step| step.error.as_mut());
+    errors.filter_map(|error| error.source.as_mut()).for_each(|source| source.file.clone_from(&sql.name));
     Ok(conclude(&job, draft.json))
 }
 

@@ -6,7 +6,7 @@ use console::style;
 use jiff::tz::TimeZone;
 
 use phaseline_proto::json::{self, set, time, without_nulls, word};
-use phaseline_proto::v1::{Flow, Parameter, Person, Schedule, SqlScript};
+use phaseline_proto::v1::{Flow, Job, Parameter, Person, Schedule, SqlScript};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
@@ -38,10 +38,19 @@ pub fn list(flows: &[Flow], as_json: bool) {
     }
     let row = |flow: &Flow| {
         let schedule = flow.schedule.as_ref().map(timing).unwrap_or_default();
+        let latest = flow.latest_job.as_ref().map_or("", |job| job.state().name());
         let (updated, access) = (units::local_time(flow.updated_at, "%F %T"), flow.access().name().into());
-        vec![flow.id.to_string(), printable(&flow.name), flow.version.to_string(), updated, access, schedule]
+        vec![
+            flow.id.to_string(),
+            printable(&flow.name),
+            flow.version.to_string(),
+            updated,
+            access,
+            latest.into(),
+            schedule,
+        ]
     };
-    table(&["ID", "NAME", "VERSION", "UPDATED", "ACCESS", "SCHEDULE"], flows.iter().map(row), &[0, 2]);
+    table(&["ID", "NAME", "VERSION", "UPDATED", "ACCESS", "LATEST JOB", "SCHEDULE"], flows.iter().map(row), &[0, 2]);
     for flow in flows {
         let problem = flow.schedule.iter().filter_map(|schedule| set(&schedule.problem));
         flow.warnings.iter().chain(problem).for_each(|warning| warn(&format!("{}: {warning}", flow.name)));
@@ -73,6 +82,7 @@ pub fn show(flow: &Flow, as_json: bool) {
         ("parameters", flow.parameters.iter().map(declaration).collect()),
         ("manual runs", assignments(&flow.params)),
         ("scripts", flow.scripts.iter().map(script).collect()),
+        ("latest job", flow.latest_job.iter().map(outcome).collect()),
         (
             "shared with",
             flow.shares.iter().map(|share| format!("{} as {}", share.person, share.role().name())).collect(),
@@ -81,6 +91,10 @@ pub fn show(flow: &Flow, as_json: bool) {
     facts.extend(flow.schedule.iter().flat_map(schedule_facts));
     print_facts(facts);
     flow.warnings.iter().for_each(|warning| warn(warning));
+}
+
+fn outcome(job: &Job) -> String {
+    format!("{} (job {})", job.state().name(), job.id)
 }
 
 fn declaration(parameter: &Parameter) -> String {
@@ -100,6 +114,7 @@ fn summary_json(flow: &Flow) -> Value {
         "access": flow.access().name(),
         "warnings": flow.warnings,
         "schedule": flow.schedule.as_ref().map(schedule_json),
+        "latest_job": flow.latest_job.as_ref().map(json::summary),
     }))
 }
 
@@ -135,6 +150,7 @@ fn policies(schedule: &Schedule) -> (String, String) {
 fn schedule_facts(schedule: &Schedule) -> Facts {
     let (zone, (overlap, missed)) = (TimeZone::get(&schedule.timezone).unwrap_or(TimeZone::UTC), policies(schedule));
     let local = |run: &Timestamp| units::time_in(&zone, Some(*run), "%a %F %T %:z");
+    let tick = |job: &Job| format!("{}: {}", local(&job.scheduled_for.unwrap_or_default()), outcome(job));
     vec![
         ("schedule", vec![timing(schedule)]),
         ("set by", vec![name(&schedule.updater).into()]),
@@ -142,6 +158,7 @@ fn schedule_facts(schedule: &Schedule) -> Facts {
         ("overlap", vec![overlap]),
         ("missed", vec![missed]),
         ("next runs", schedule.next_runs.iter().map(local).collect()),
+        ("latest tick", schedule.latest_job.iter().map(tick).collect()),
         ("problem", vec![schedule.problem.clone()]),
     ]
 }
@@ -158,6 +175,7 @@ fn schedule_json(schedule: &Schedule) -> Value {
         "next_runs": schedule.next_runs.iter().map(|run| time(Some(*run))).collect::<Value>(),
         "updater": name(&schedule.updater),
         "problem": set(&schedule.problem),
+        "latest_job": schedule.latest_job.as_ref().map(json::summary),
     }))
 }
 

@@ -12,8 +12,10 @@ CREATE TABLE schedules (
     decided   integer NOT NULL DEFAULT 0,
     -- No coordinator takes the tick up before this.
     wake_at   integer CHECK ((wake_at IS NULL) = (next_tick IS NULL)),
-    -- The tick whose job was stored last.
+    -- The tick whose job the schedule stored last.
     last_tick integer,
+    -- The id of the job that a backfill stored last.
+    last_fill text,
     problem   text NOT NULL DEFAULT ''
 ) STRICT;
 

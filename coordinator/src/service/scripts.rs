@@ -1,6 +1,6 @@
 //! `ScriptService`. A script is a part of its flow, so each change makes the flow's next version.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use phaseline_proto::v1::script_service_server::ScriptService;
 use phaseline_proto::v1::{self, Role, ScriptFields, SubmitJobRequest};
@@ -9,7 +9,7 @@ use phaseline_spec::plan::Phase;
 use tonic::{Request, Response, Status};
 
 use super::flows::apply::Along;
-use super::flows::check::{check_grants, check_script_text};
+use super::flows::check::{check_hold, check_script_text};
 use super::flows::{SavedFlow, describe, run};
 use super::permits::{check_grant, check_switch};
 use super::submit::{Order, Saved, check_key};
@@ -60,11 +60,6 @@ fn work(project: &Project, fields: &ScriptFields, old: Option<&Work>, blobs: &mu
         None => old.map(|old| &old.connection).ok_or_else(|| lacking("a connection"))?,
     };
     Ok(Work { sql, phase, connection: connection.clone(), runs_on })
-}
-
-/// Only those who may use a script's connection change or delete it. Once that has gone, any editor may.
-fn check_hold(project: &Project, script: &Script, caller: &Caller) -> Result<(), Status> {
-    check_grants(project, &BTreeSet::from([script.work.connection.clone()]), &caller.person)
 }
 
 fn without(flow: &SavedFlow, id: i64) -> Vec<Script> {
@@ -120,6 +115,7 @@ impl Service {
         let mut scripts = flow.content.scripts.clone();
         scripts.push(Script { vendor: fields.vendor().into(), ..checked });
         let mut flows = [self.with_scripts(caller, flow, scripts)];
+        self.check_schedule_goes_on(&flows[0], &blobs).await?;
         // A new script has the highest id.
         let newest = |flows: &[SavedFlow]| flows[0].content.scripts.last().expect("one was added").clone();
         let audit = |flows: &[SavedFlow]| self.script_audit(caller, "script.create", &newest(flows), flows);
@@ -159,7 +155,9 @@ impl Service {
         };
         let (flow_id, mut scripts) = (flow.id, without(&flow, id));
         scripts.push(script.clone());
-        flows.push(self.with_scripts(caller, flow, scripts));
+        let flow = self.with_scripts(caller, flow, scripts);
+        self.check_schedule_goes_on(&flow, &blobs).await?;
+        flows.push(flow);
         let audit = |flows: &[SavedFlow]| self.script_audit(caller, "script.update", &script, flows);
         let saved = self.save_flows(&mut flows, &blobs, Along::default(), audit).await?;
         Ok(saved.then(|| describe::script(&project, flow_id, &script, &blobs)))

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::tz::TimeZone;
 use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{self, Diagnostic, SubmitJobRequest};
 use phaseline_proto::{refusal, trace};
 use phaseline_spec::plan::{Action, PerRow, Plan, Purpose, RowWork};
-use phaseline_spec::{Attached, Compiled, Document, Pattern, Surroundings, compile_flow, compile_script, outline};
+use phaseline_spec::{
+    Attached, Compiled, Document, Pattern, Surroundings, compile, compile_flow, compile_script, outline,
+};
 use tonic::Status;
 use tracing::Span;
 
@@ -45,12 +48,15 @@ pub struct Order {
     pub authors: Vec<Person>,
     pub script_authors: BTreeMap<String, Person>,
     pub saved: Option<Saved>,
+    /// False lets it past `max-queued-jobs`.
+    pub needs_room: bool,
 }
 
 /// What a job takes from a flow, besides its file.
 pub enum Saved {
     Flow {
         attached: Vec<Attached>,
+        schedule_zone: Option<TimeZone>,
         one_at_a_time: bool,
         fingerprint: Option<String>,
     },
@@ -61,7 +67,7 @@ pub enum Saved {
 impl Order {
     pub fn new(request: SubmitJobRequest, caller: &Caller) -> Self {
         let origin = Origin::manual(caller);
-        Self { request, origin, authors: Vec::new(), script_authors: BTreeMap::new(), saved: None }
+        Self { request, origin, authors: Vec::new(), script_authors: BTreeMap::new(), saved: None, needs_room: true }
     }
 
     fn attached(&self) -> &[Attached] {
@@ -93,7 +99,8 @@ impl Service {
         let key = Some(order.request.idempotency_key.clone()).filter(|key| !key.is_empty());
         let (id, now, registered) = (new_id(), self.0.clock.now(), self.project(project).await?);
         super::room::check_files(&order.request)?;
-        let _arrival = self.check_room(project, &registered, &id, key.as_deref()).await?;
+        let _arrival =
+            if order.needs_room { self.check_room(project, &registered, &id, key.as_deref()).await? } else { None };
         let (mut submission, secrets) = self.prepare(project, &registered, &mut order, now).await?;
         submission.sealed_secrets = (!secrets.is_empty()).then(|| self.0.vault.seal(&job_place(&id), &json(&secrets)));
         submission.traceparent = trace::traceparent(span);
@@ -204,7 +211,10 @@ impl Service {
         let document = self.document(&request.file_name, &request.document, &request.params, registered, now);
         let compiled = match &order.saved {
             Some(Saved::Script(script)) => compile_script(document, &around, script),
-            _ => compile_flow(document, &around, order.origin.scheduled_for.is_some(), order.attached()),
+            Some(Saved::Flow { attached, schedule_zone, .. }) => {
+                compile_flow(document, &around, schedule_zone.as_ref(), attached)
+            }
+            None => compile(document, &around),
         };
         compiled.map_err(refuse)
     }
@@ -228,7 +238,7 @@ impl Service {
             None => outline(document).map_err(refuse)?.scripts.into_iter().map(|script| script.path).collect(),
         };
         for path in paths {
-            let content = match request.files.get(&path).and_then(|file| file.source.as_ref()) {
+            let content = match sent_as(&request.files, &path).and_then(|file| file.source.as_ref()) {
                 None => continue,
                 Some(_) if scripts.contains_key(&path) => continue,
                 Some(Source::Content(content)) => content.clone(),
@@ -254,12 +264,16 @@ impl Service {
         plan: &Plan,
         request: &mut SubmitJobRequest,
     ) -> Result<BTreeMap<String, String>, Status> {
-        let mut sources = BTreeMap::new();
+        let mut sources = BTreeMap::<String, Source>::new();
         for step in &plan.steps {
             for path in wanted_files(&step.action, request.files.keys().chain(sources.keys())) {
-                match request.files.remove(&path).and_then(|file| file.source) {
+                if sources.contains_key(&path) {
+                    continue;
+                }
+                let exact = request.files.remove(&path).and_then(|file| file.source);
+                let respelt = || sent_as(&request.files, &path).and_then(|file| file.source.clone());
+                match exact.or_else(respelt).or_else(|| sent_as(&sources, &path).cloned()) {
                     Some(source) => drop(sources.insert(path, source)),
-                    None if sources.contains_key(&path) => {}
                     None => {
                         return Err(refusal::to_status([Diagnostic {
                             file: request.file_name.clone(),
@@ -282,17 +296,28 @@ impl Service {
     }
 }
 
+/// `./a.sql` and `a.sql` are one file.
+fn bare(path: &str) -> &str {
+    path.trim_start_matches("./")
+}
+
+pub(super) fn sent_as<'a, T>(files: &'a BTreeMap<String, T>, path: &str) -> Option<&'a T> {
+    files.get(path).or_else(|| files.get(bare(path))).or_else(|| files.get(&format!("./{}", bare(path))))
+}
+
 /// The paths of the client's files that `action` reads, given those that were `sent`.
 pub(super) fn wanted_files<'a>(action: &Action, sent: impl Iterator<Item = &'a String>) -> Vec<String> {
     match action {
         _ if action.storage().is_some() => Vec::new(),
         Action::ReadFile(read) => {
             let Some(pattern) = read.pattern.as_deref().map(Pattern::new) else { return vec![read.path.clone()] };
-            let names = sent.filter_map(|path| path.strip_prefix(pattern.folder())).map(Into::into).collect();
+            let names =
+                sent.filter_map(|path| bare(path).strip_prefix(bare(pattern.folder()))).map(Into::into).collect();
             pattern.select(names).iter().map(|name| [pattern.folder(), name].concat()).collect()
         }
         Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => {
-            sent.filter(|path| name_within(&files.folder, path).is_some()).cloned().collect()
+            let names = sent.filter_map(|path| name_within(&files.folder, path));
+            names.map(|name| format!("{}/{name}", files.folder.trim_end_matches('/'))).collect()
         }
         _ => Vec::new(),
     }
@@ -300,7 +325,8 @@ pub(super) fn wanted_files<'a>(action: &Action, sent: impl Iterator<Item = &'a S
 
 /// The name of the file at `path` within a `scripts_in` folder, if it is there.
 pub(super) fn name_within<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
-    path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
+    let within = |folder: &str, path: &'a str| path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/');
+    within(folder, path).or_else(|| within(bare(folder), bare(path)))
 }
 
 fn described(Submission { plan, origin, .. }: &Submission) -> String {

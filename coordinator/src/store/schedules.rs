@@ -1,6 +1,6 @@
 //! Schedules, and how far each has got.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
@@ -13,7 +13,7 @@ use crate::time::Time;
 
 const COLUMNS: &str = "flow_id, (SELECT project FROM flows WHERE id = flow_id), \
                        (SELECT name FROM flows WHERE id = flow_id), cron, timezone, terms, revision, next_tick, \
-                       decided, wake_at, last_tick, problem";
+                       decided, wake_at, last_tick, problem, last_fill";
 
 /// What a person sets.
 pub struct Schedule {
@@ -46,6 +46,8 @@ pub struct StoredSchedule {
     pub schedule: Schedule,
     pub revision: i64,
     pub mark: Mark,
+    /// The id of the job that a backfill stored last.
+    pub last_filled: Option<String>,
 }
 
 /// How far a schedule has got.
@@ -57,14 +59,15 @@ pub struct Mark {
     pub decided: bool,
     /// No coordinator takes the tick up before this.
     pub wake_at: Time,
-    /// The tick whose job was stored last.
+    /// The tick whose job the schedule stored last.
     pub last_tick: Option<Time>,
     pub problem: String,
 }
 
 pub struct TickJob {
     pub id: String,
-    pub has_ended: bool,
+    /// 0 for the tick's first job.
+    pub redo: i64,
 }
 
 fn stored(row: &AnyRow) -> Result<StoredSchedule> {
@@ -75,6 +78,7 @@ fn stored(row: &AnyRow) -> Result<StoredSchedule> {
         flow: row.try_get(2)?,
         schedule: Schedule { cron: row.try_get(3)?, timezone: row.try_get(4)?, terms: decode(row.try_get(5)?)? },
         revision: row.try_get(6)?,
+        last_filled: row.try_get(12)?,
         mark: Mark {
             next_tick: time(7)?,
             decided: row.try_get::<i64, _>(8)? != 0,
@@ -93,6 +97,16 @@ fn new_revision() -> i64 {
 /// The idempotency key of a tick's job. No client's key holds a control character.
 pub fn tick_key(flow_id: i64, tick: Time) -> String {
     format!("\u{1}tick/{flow_id}/{}", tick.0)
+}
+
+/// That of a job which takes the place of a failed one. They are numbered from 1.
+pub fn redo_key(flow_id: i64, tick: Time, redo: i64) -> String {
+    format!("{}/{}/{redo}", redo_keys(flow_id), tick.0)
+}
+
+/// They are few, and lie together in the index.
+fn redo_keys(flow_id: i64) -> String {
+    format!("\u{1}redo/{flow_id}")
 }
 
 impl Store {
@@ -133,25 +147,29 @@ impl Store {
         Ok(moved)
     }
 
-    pub async fn note_last_tick(&self, flow_id: i64, tick: Time) -> Result<()> {
-        let note = sqlx::query("UPDATE schedules SET last_tick = $2, revision = $3 WHERE flow_id = $1");
-        note.bind(flow_id).bind(tick.0).bind(new_revision()).execute(&self.pool()).await.map(drop)
+    pub async fn note_filled(&self, flow_id: i64, job_id: &str) -> Result<()> {
+        let note = sqlx::query("UPDATE schedules SET last_fill = $2 WHERE flow_id = $1");
+        note.bind(flow_id).bind(job_id).execute(&self.pool()).await.map(drop)
     }
 
-    /// The jobs that these ticks have, by [`tick_key`].
-    pub async fn tick_jobs(&self, flow_id: i64, ticks: &[Time]) -> Result<HashMap<String, TickJob>> {
+    /// The jobs that these ticks have, in the order in which they were made.
+    pub async fn tick_jobs(&self, flow_id: i64, ticks: &[Time]) -> Result<BTreeMap<Time, Vec<TickJob>>> {
         let wanted: Vec<_> = ticks.iter().map(|tick| tick_key(flow_id, *tick)).collect();
+        let select = "SELECT idempotency_key, id FROM jobs WHERE idempotency_key IS NOT NULL AND idempotency_key";
         let sql = format!(
-            "SELECT idempotency_key, id, finished_at FROM jobs
-             WHERE idempotency_key IS NOT NULL AND idempotency_key {}",
+            "{select} {} UNION ALL {select} > $2 || '/' AND idempotency_key < $2 || '0'",
             self.dialect.among_keys("$1")
         );
-        let rows = query(sql).bind(keys(wanted.iter().map(String::as_str))).fetch_all(&self.pool()).await?;
-        let job = |row: &AnyRow| {
-            let has_ended = row.try_get::<Option<i64>, _>(2)?.is_some();
-            Ok((row.try_get(0)?, TickJob { id: row.try_get(1)?, has_ended }))
-        };
-        rows.iter().map(job).collect()
+        let read = query(sql).bind(keys(wanted.iter().map(String::as_str))).bind(redo_keys(flow_id));
+        let mut jobs = BTreeMap::<_, Vec<_>>::new();
+        for row in read.fetch_all(&self.pool()).await? {
+            let mut numbers = row.try_get::<&str, _>(0)?.split('/').skip(2).flat_map(str::parse);
+            if let Some(tick) = numbers.next().map(Time).filter(|tick| ticks.contains(tick)) {
+                jobs.entry(tick).or_default().push(TickJob { id: row.try_get(1)?, redo: numbers.next().unwrap_or(0) });
+            }
+        }
+        jobs.values_mut().for_each(|jobs| jobs.sort_by_key(|job| job.redo));
+        Ok(jobs)
     }
 }
 

@@ -11,7 +11,7 @@ fn script(id: u32, phase: Phase, sql: &str) -> Attached {
 
 fn job(text: &str, scheduled: bool, attached: &[Attached]) -> Result<Compiled, String> {
     let compile = |document: Document<'_>, around: &Surroundings<'_>| {
-        phaseline_spec::compile_flow(document, around, scheduled, attached)
+        phaseline_spec::compile_flow(document, around, scheduled.then_some(&jiff::tz::TimeZone::UTC), attached)
     };
     with_surroundings(Purpose::Run, text, &[], compile).map_err(|faults| told(&faults))
 }

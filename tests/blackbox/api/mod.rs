@@ -110,7 +110,7 @@ fn jobs_are_submitted_and_cancelled(api: &Api, warehouse: &Database) {
         "ingest": [{"file": "entries.csv"}],
         "publish": [{"connection": "warehouse", "table": "job_log", "mode": "replace"}],
     });
-    let mut job = json!({"document": document, "fileName": "load.json", "files": {"entries.csv": "entry\nGrüße 🙂\n"}});
+    let mut job = json!({"document": document, "fileName": "load.json", "files": {"./entries.csv": "entry\nGrüße 🙂\n"}});
     let submit = |job: &Value| send(api.request(SUBMIT, job).header("idempotency-key", "monday"));
     let first = submit(&job).is(201);
     let report = api.ended(&first);
@@ -203,6 +203,7 @@ fn the_token_decides(api: &Api) {
             send(api.request_as(api.cluster.setting("WORKER_TOKEN"), &line, "{")).fails(401, "not known");
         }
     }
+    send(api.anonymous("GET /v4/flows").header("authorization", &api.token)).fails(401, "the word `Bearer`");
     let (viewer, owner) = (api.cluster.token("vic", "viewer"), api.cluster.setting("ADMIN_TOKEN"));
     send(api.request_as(&viewer, CREATE, script("x"))).fails(403, "editor");
     assert_eq!(send(api.request_as(&viewer, "GET /v4/sqlScripts", "")).is(200)["count"], 0);

@@ -2,6 +2,7 @@
 
 mod transfer;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use phaseline_proto::v1::{DeleteFlowRequest, ListFlowsRequest, Purpose, Role, RunFlowRequest, ShareFlowRequest};
 
@@ -26,7 +27,7 @@ pub enum Command {
     Show(Show),
     /// Start a job of a flow, and print its id
     Run(Run),
-    /// Delete a flow, with its versions, scripts and schedule. Its jobs stay
+    /// Delete a flow, with its versions, scripts and schedule. Its jobs stay; those that have not started are cancelled
     Delete(Target),
     /// Let a person see, run or change a flow
     Share(Share),
@@ -51,7 +52,7 @@ pub struct Apply {
     #[command(flatten)]
     job: args::JobFile,
     /// The flow's name [default: the job's]
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     #[command(flatten)]
     server: Server,
@@ -95,7 +96,7 @@ pub struct Run {
     #[arg(long)]
     json: bool,
     /// Runs with one key make one job
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
 }
 
@@ -111,8 +112,9 @@ pub struct Sharer {
 pub struct Share {
     #[command(flatten)]
     with: Sharer,
-    #[arg(long, value_enum, default_value = "viewer")]
-    role: SharedRole,
+    /// [default: the one that they have, or else viewer]
+    #[arg(long, value_enum)]
+    role: Option<SharedRole>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -129,10 +131,11 @@ pub async fn perform(command: Command) -> Result<Exit> {
         Command::Show(args) => show(args).await,
         Command::Run(args) => run(args).await,
         Command::Delete(target) => delete(target).await,
-        Command::Share(Share { with, role: SharedRole::Viewer }) => share(with, Role::Viewer).await,
-        Command::Share(Share { with, role: SharedRole::Runner }) => share(with, Role::Runner).await,
-        Command::Share(Share { with, role: SharedRole::Editor }) => share(with, Role::Editor).await,
-        Command::Unshare(with) => share(with, Role::Unspecified).await,
+        Command::Share(Share { with, role: None }) => share(with, None).await,
+        Command::Share(Share { with, role: Some(SharedRole::Viewer) }) => share(with, Some(Role::Viewer)).await,
+        Command::Share(Share { with, role: Some(SharedRole::Runner) }) => share(with, Some(Role::Runner)).await,
+        Command::Share(Share { with, role: Some(SharedRole::Editor) }) => share(with, Some(Role::Editor)).await,
+        Command::Unshare(with) => share(with, Some(Role::Unspecified)).await,
         Command::Export(target) => transfer::export(target).await,
         Command::Import(args) => transfer::import(args).await,
     }
@@ -208,9 +211,16 @@ async fn delete(target: Target) -> Result<Exit> {
     Ok(Exit::Succeeded)
 }
 
-async fn share(Sharer { target, person }: Sharer, role: Role) -> Result<Exit> {
-    let request = ShareFlowRequest { flow: named(&target.flow), person, role: role.into() };
+async fn share(Sharer { target, person }: Sharer, role: Option<Role>) -> Result<Exit> {
     let client = Client::remote(&target.server)?;
+    let role = match role {
+        Some(role) => role,
+        None => {
+            let shares = client.flow(&target.flow, 0).await?.shares;
+            shares.iter().find(|share| share.person == person).map_or(Role::Viewer, |share| share.role())
+        }
+    };
+    let request = ShareFlowRequest { flow: named(&target.flow), person, role: role.into() };
     let flow = client.call(async |peer| peer.flows().share_flow(request.clone()).await).await?;
     let rows = flow.shares.iter().map(|share| vec![display::printable(&share.person), share.role().name().into()]);
     display::table(&["PERSON", "ROLE"], rows, &[]);

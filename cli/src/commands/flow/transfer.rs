@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use phaseline_proto::v1::{ExportFlowRequest, ImportFlowRequest};
 
 use super::Target;
@@ -18,7 +19,7 @@ pub struct Import {
     /// What `flow export` wrote, or `-` for standard input
     file: PathBuf,
     /// The flow's name here [default: the exported one]
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Use the connection NEW where the export names OLD
     #[arg(long, value_name = "OLD=NEW")]
@@ -26,7 +27,7 @@ pub struct Import {
     /// Leave out the attached scripts that run on this connection
     #[arg(long, value_name = "CONNECTION")]
     drop_scripts_of: Vec<String>,
-    /// Make it the next version of a flow of that name
+    /// Make it the next version of a flow of that name, if anything differs
     #[arg(long)]
     replace: bool,
     /// Print the flow as JSON

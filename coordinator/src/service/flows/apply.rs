@@ -20,6 +20,11 @@ pub struct Along<'a> {
     pub schedule: Option<&'a NewSchedule>,
 }
 
+/// The same file keeps its author, unless it can only run with a new one.
+pub(super) fn stays(project: &Project, saved: &JobFile, sent: &JobFile) -> bool {
+    saved.source == sent.source && check_grants(project, &sent.connections, &saved.author).is_ok()
+}
+
 impl Service {
     pub(super) async fn apply_file(&self, caller: &Caller, request: v1::ApplyFlowRequest) -> Result<SavedFlow, Status> {
         let v1::ApplyFlowRequest { name, document, file_name, files, params } = request;
@@ -33,16 +38,16 @@ impl Service {
             let existing = self.flow_to_replace(caller, name.trim()).await?;
             let mut scripts = Vec::new();
             if let Some(flow) = &existing {
-                let saved = &flow.content.file;
-                // The same file keeps its author, unless it can only run with a new one.
-                if saved.source == file.source && check_grants(&project, &file.connections, &saved.author).is_ok() {
+                if stays(&project, &flow.content.file, &file) {
                     return Ok(flow.clone());
                 }
-                self.check_scripts_fit(&project, flow, &file, &blobs).await?;
-                self.check_schedule_fits(&project, flow, &file).await?;
+                blobs.extend(self.blobs(flow.id, flow.content.script_blobs().collect()).await?);
+                self.check_scripts_fit(&project, flow, &file, &blobs)?;
+                self.check_schedule_secrets(&project, flow, &file).await?;
                 scripts.clone_from(&flow.content.scripts);
             }
             let mut flow = self.next_version(caller, name.trim(), existing, file.clone(), scripts);
+            self.check_schedule_goes_on(&flow, &blobs).await?;
             let audit = |flows: &[SavedFlow]| self.flow_audit(caller, "flow.apply", &flows[0]);
             if self.save_flows(std::slice::from_mut(&mut flow), &blobs, Along::default(), audit).await? {
                 return Ok(flow);
@@ -51,7 +56,7 @@ impl Service {
     }
 
     /// A new file must not break a script. One whose connection or environment has gone is broken already.
-    async fn check_scripts_fit(
+    fn check_scripts_fit(
         &self,
         project: &Project,
         flow: &SavedFlow,
@@ -61,25 +66,29 @@ impl Service {
         if flow.content.scripts.is_empty() {
             return Ok(());
         }
-        let texts = self.blobs(flow.id, flow.content.script_blobs().collect()).await?;
+
         let is_whole = |script: &&Script| {
             project.infos.contains_key(&script.work.connection)
                 && script.env.iter().all(|name| project.env.contains_key(name))
         };
-        let attached: Vec<_> = flow.content.scripts.iter().filter(is_whole).map(|it| it.attached(&texts)).collect();
+        let attached: Vec<_> = flow.content.scripts.iter().filter(is_whole).map(|it| it.attached(blobs)).collect();
         self.survey(project, &file.source, blobs, &attached).map(drop)
     }
 
     /// A value that the schedule holds must not become a saved secret.
-    pub(super) async fn check_schedule_fits(
+    pub(super) async fn check_schedule_secrets(
         &self,
         project: &Project,
         flow: &SavedFlow,
         file: &JobFile,
     ) -> Result<(), Status> {
         let params = self.schedule_of(flow.id).await?.map(|schedule| schedule.params).unwrap_or_default();
-        let in_schedule =
-            |fault: Status| Status::invalid_argument(format!("in the flow's schedule: {}", fault.message()));
+        let in_schedule = |fault: Status| {
+            Status::invalid_argument(format!(
+                "in the flow's schedule: {}; change or remove the schedule first",
+                fault.message()
+            ))
+        };
         with_secrets(file, project, params).map(drop).map_err(in_schedule)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use phaseline_proto::refusal;
 use phaseline_proto::v1::Diagnostic;
 use phaseline_spec::plan::{Action, Plan, Purpose};
-use phaseline_spec::{Attached, Document, Surroundings, Survey};
+use phaseline_spec::{Attached, Declared, Document, Surroundings, Survey};
 use tokio::task::block_in_place;
 use tonic::Status;
 
@@ -15,7 +15,7 @@ use crate::project::Project;
 use crate::record::{Origin, Submission};
 use crate::service::Service;
 use crate::service::permits::{check_grant, check_job, check_switch};
-use crate::service::submit::{DEFAULT_FILE_NAME, REGISTER_HINT, refuse, wanted_files};
+use crate::service::submit::{DEFAULT_FILE_NAME, REGISTER_HINT, refuse, sent_as, wanted_files};
 use crate::store::flows::{Blobs, Content, JobFile, Script, Source, Work};
 
 /// Its job file, files and scripts together. An export of that much still fits a request.
@@ -89,7 +89,7 @@ pub fn check_inputs<T>(plan: &Plan, file_name: &str, saved: &BTreeMap<String, T>
         let Action::ReadFile(read) = &step.action else { continue };
         let wanted = wanted_files(&step.action, saved.keys());
         let may_be_none = step.action.storage().is_some() || read.allow_empty;
-        if wanted.iter().any(|path| !saved.contains_key(path)) || (wanted.is_empty() && !may_be_none) {
+        if wanted.iter().any(|path| sent_as(saved, path).is_none()) || (wanted.is_empty() && !may_be_none) {
             return Err(refusal::to_status([Diagnostic {
                 file: file_name.into(),
                 message: format!("{} reads `{}`, which was not saved with the flow", step.name, read.path),
@@ -100,6 +100,31 @@ pub fn check_inputs<T>(plan: &Plan, file_name: &str, saved: &BTreeMap<String, T>
         }
     }
     Ok(())
+}
+
+/// A saved value is taken as it is, so a token in one would reach the database as text.
+pub fn check_plain(declared: &[Declared], saved: &BTreeMap<String, String>) -> Result<(), Status> {
+    let known: BTreeSet<_> = declared.iter().map(|it| it.name.as_str()).chain(["now", "env"]).collect();
+    let is_token = |rest: &str| {
+        let word = rest.trim_start().split(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).next();
+        // A hyphen is part of the name, or a minus.
+        word.into_iter().chain(word.and_then(|word| word.split('-').next())).any(|name| known.contains(name))
+    };
+    let has_token = |name| saved.get(name).is_some_and(|value: &String| value.split("${").skip(1).any(is_token));
+    let Some(Declared { name, .. }) = declared.iter().find(|it| !it.secret && has_token(&it.name)) else {
+        return Ok(());
+    };
+    Err(Status::invalid_argument(format!(
+        "the value of `{name}` holds a token, and a saved value is plain text; write ${{now}} in the parameter's \
+         `default` in the job file, or mark it `secret: true` to give it ${{env.NAME}}"
+    )))
+}
+
+/// Only those who may use a script's connection change or delete it. Once that has gone, any editor may.
+pub fn check_hold(project: &Project, script: &Script, caller: &Caller) -> Result<(), Status> {
+    check_grants(project, &BTreeSet::from([script.work.connection.clone()]), &caller.person).map_err(|denied| {
+        Status::permission_denied(format!("this would change or delete script {}, and {}", script.id, denied.message()))
+    })
 }
 
 pub fn check_grants(project: &Project, connections: &BTreeSet<String>, person: &Person) -> Result<(), Status> {
@@ -147,6 +172,7 @@ impl Service {
     ) -> Result<(JobFile, Option<String>), Status> {
         let Survey { plan, has_fixed_name, parameters, connections, env } =
             self.survey(project, &source, blobs, &[])?;
+        check_plain(&parameters, &source.params)?;
         check_inputs(&plan, &source.file_name, &source.files)?;
         check_grants(project, &connections, &caller.person)?;
         let (name, timezone) = (has_fixed_name.then(|| plan.name.clone()), plan.timezone.clone());

@@ -7,7 +7,7 @@ use phaseline_spec::plan::Phase;
 use phaseline_spec::{Declared, RunsOn};
 use tonic::Status;
 
-use super::SavedFlow;
+use super::{SavedFlow, jobs};
 use crate::access::{Caller, Person};
 use crate::project::Project;
 use crate::service::Service;
@@ -33,6 +33,7 @@ impl Service {
             shares: self.stored(self.0.store.flow_shares(flow.id)).await?,
             connections: connections.into_iter().collect(),
             latest_version: flow.latest_version,
+            latest_job: jobs::by_flow(self.stored(self.0.store.latest_jobs(&[flow.id])).await?).remove(&flow.id),
             ..summary(&project, flow, access, schedule)
         })
     }

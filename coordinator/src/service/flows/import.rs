@@ -9,10 +9,10 @@ use prost::Message;
 use tonic::Status;
 
 use super::SavedFlow;
-use super::apply::Along;
-use super::check::{check_grants, check_script_count, check_script_text, source};
+use super::apply::{Along, stays};
+use super::check::{check_hold, check_script_count, check_script_text, source};
 use super::export::Export;
-use super::run::with_secrets;
+
 use crate::access::Caller;
 use crate::project::Project;
 use crate::service::Service;
@@ -33,34 +33,49 @@ impl Service {
         let source = self.rehome(&project, &mut export, &request, &mut blobs)?;
         let (file, _) = self.checked_file(caller, &project, source, &blobs)?;
         let scripts = self.imported_scripts(caller, &project, &export, &file, &mut blobs)?;
-        let schedule = export.schedule.map(|schedule| {
-            with_secrets(&file, &project, schedule.params.clone())?;
-            self.new_schedule(caller, schedule.paused()?)
-        });
-        let schedule = schedule.transpose()?;
         let name = if request.name.is_empty() { export.name.trim() } else { request.name.trim() };
+        let asked = export.schedule.map(|schedule| schedule.paused()).transpose()?;
         let digest = Some(Blob::of(&request.encode_to_vec()).digest);
         loop {
             let existing = self.flow_to_replace(caller, name).await?;
+            let (mut file, mut scripts, mut is_same) = (file.clone(), scripts.clone(), false);
             if let Some(flow @ SavedFlow { content, .. }) = &existing {
-                let is_recent = self.0.clock.now() < content.made_at + REPEATED_WITHIN;
-                if is_recent && content.import == digest && content.made_by == caller.person {
-                    return Ok(flow.clone());
-                }
                 if !request.replace {
+                    let is_recent = self.0.clock.now() < content.made_at + REPEATED_WITHIN;
+                    if is_recent && content.import == digest && content.made_by == caller.person {
+                        return Ok(flow.clone());
+                    }
                     return Err(Status::already_exists(format!(
                         "there is a flow `{name}` already; choose another --name, or make this its next version with --replace"
                     )));
                 }
-                // Its scripts are deleted.
-                let connections = content.scripts.iter().map(|script| script.work.connection.clone()).collect();
-                check_grants(&project, &connections, &caller.person)?;
-                match schedule {
-                    Some(_) => self.quiet_schedule(flow.id).await?,
-                    None => self.check_schedule_fits(&project, flow, &file).await?,
+                is_same = keep_scripts(&project, caller, &content.scripts, &mut scripts)?;
+                match stays(&project, &content.file, &file) {
+                    true => file.author.clone_from(&content.file.author),
+                    false => is_same = false,
                 }
             }
-            let mut flow = self.next_version(caller, name, existing, file.clone(), scripts.clone());
+            let mut flow = match existing {
+                Some(flow) if is_same => flow,
+                _ => self.next_version(caller, name, existing, file, scripts),
+            };
+            let schedule = match &asked {
+                Some(asked) => self.imported_schedule(caller, &flow, &blobs, asked.clone()).await?,
+                None if is_same => None,
+                None => {
+                    self.check_schedule_secrets(&project, &flow, &flow.content.file).await?;
+                    self.check_schedule_goes_on(&flow, &blobs).await.map(|()| None)?
+                }
+            };
+            if is_same {
+                if let Some(schedule) = &schedule {
+                    self.put_schedule(caller, &flow, schedule).await?;
+                }
+                return Ok(flow);
+            }
+            if schedule.is_some() {
+                self.quiet_schedule(flow.id).await?;
+            }
             flow.content.import.clone_from(&digest);
             let along = Along { schedule: schedule.as_ref(), ..Along::default() };
             let audit = |flows: &[SavedFlow]| self.flow_audit(caller, "flow.import", &flows[0]);
@@ -98,8 +113,9 @@ impl Service {
             return Err(Status::invalid_argument(format!("the export uses no connection {names}; check the spelling")));
         }
         export.scripts.retain(|script| !request.drop_scripts_of.contains(&script.connection));
+        let by_file = needed.clone();
         needed.extend(export.scripts.iter().map(|script| script.connection.clone()));
-        check_present(project, &needed, map)?;
+        check_present(project, (&needed, &by_file), map)?;
 
         export.scripts.iter_mut().for_each(|script| script.connection = here(&script.connection));
         if of_file.iter().any(|name| map.contains_key(name)) || !parameters.is_empty() {
@@ -143,18 +159,51 @@ impl Service {
     }
 }
 
-/// `needed` has the export's names.
-fn check_present(project: &Project, needed: &Names, map: &BTreeMap<String, String>) -> Result<(), Status> {
-    let here = needed.iter().map(|name| map.get(name).unwrap_or(name));
-    let missing: Names = here.filter(|name| !project.connections.contains_key(*name)).cloned().collect();
+/// Gives each script that the flow has already its id and author, and checks that `caller` may delete the flow's others.
+/// True if that leaves the flow's scripts as they are.
+fn keep_scripts(project: &Project, caller: &Caller, saved: &[Script], sent: &mut [Script]) -> Result<bool, Status> {
+    let (mut others, mut is_same): (Vec<_>, _) = (saved.iter().collect(), true);
+    for script in sent {
+        let Some(place) = others.iter().position(|old| old.work == script.work) else {
+            is_same = false;
+            continue;
+        };
+        let old = others.remove(place);
+        if old.vendor == script.vendor && project.lets_use(&old.work.connection, &old.author) {
+            script.clone_from(old);
+        } else {
+            (script.id, script.creator, script.created_at) = (old.id, old.creator.clone(), old.created_at);
+            is_same = false;
+        }
+    }
+    others.iter().try_for_each(|script| check_hold(project, script, caller))?;
+    Ok(is_same && others.is_empty())
+}
+
+/// `needed` has the export's names, and `by_file` those of them that the job file needs.
+fn check_present(
+    project: &Project,
+    (needed, by_file): (&Names, &Names),
+    map: &BTreeMap<String, String>,
+) -> Result<(), Status> {
+    let is_missing = |name: &&String| !project.connections.contains_key(map.get(*name).unwrap_or(name));
+    let missing: Names = needed.iter().filter(is_missing).cloned().collect();
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Status::failed_precondition(format!(
-        "this project has no connection {}; add each with `phaseline connection add`, map it to another with \
-         --map-connection OLD=NEW, or, if only scripts use it, leave those out with --drop-scripts-of NAME",
-        listed(&missing)
-    )))
+    let (of_file, of_scripts): (Names, Names) = missing.iter().cloned().partition(|name| by_file.contains(name));
+    let mut message = format!(
+        "this project has no connection {}; add each with `phaseline connection add`, or map it to another with \
+         --map-connection OLD=NEW",
+        listed(&missing.iter().map(|name| map.get(name).unwrap_or(name).clone()).collect())
+    );
+    if !of_file.is_empty() {
+        message += &format!("; the job file itself uses {}", listed(&of_file));
+    }
+    if !of_scripts.is_empty() {
+        message += &format!("; only scripts use {}, and --drop-scripts-of NAME leaves those out", listed(&of_scripts));
+    }
+    Err(Status::failed_precondition(message))
 }
 
 /// A URL that was given for a name is cut before its password.

@@ -5,6 +5,7 @@ pub(super) mod check;
 pub(super) mod describe;
 mod export;
 mod import;
+pub(super) mod jobs;
 pub(super) mod run;
 
 use phaseline_proto::v1::flow_service_server::FlowService;
@@ -12,7 +13,7 @@ use phaseline_proto::v1::{self, Role};
 use tonic::{Request, Response, Status};
 
 use self::export::Export;
-pub use self::run::FlowRun;
+pub use self::run::{FlowRun, Tick};
 use super::submit::check_key;
 use super::{Call, Reply, Service, check_name, page_size};
 use crate::access::Caller;
@@ -98,8 +99,11 @@ impl FlowService for Service {
         let next_page_token = found.last().filter(|_| has_more).map(|(flow, _)| flow.name.clone()).unwrap_or_default();
         let ids: Vec<_> = found.iter().map(|(flow, _)| flow.id).collect();
         let mut schedules = self.schedules_of(&ids).await?;
-        let flows =
-            found.iter().map(|(flow, access)| describe::summary(&project, flow, *access, schedules.remove(&flow.id)));
+        let mut latest = jobs::by_flow(self.stored(self.0.store.latest_jobs(&ids)).await?);
+        let flows = found.iter().map(|(flow, access)| v1::Flow {
+            latest_job: latest.remove(&flow.id),
+            ..describe::summary(&project, flow, *access, schedules.remove(&flow.id))
+        });
         Ok(Response::new(v1::ListFlowsResponse { flows: flows.collect(), next_page_token }))
     }
 
@@ -120,7 +124,7 @@ impl FlowService for Service {
         let run = FlowRun {
             by: caller.person.clone(),
             params: message.params,
-            scheduled_for: None,
+            tick: None,
             key: message.idempotency_key,
             purpose: super::submit::purpose(message.purpose)?,
             one_at_a_time: false,
@@ -133,6 +137,10 @@ impl FlowService for Service {
     async fn delete_flow(&self, request: Request<v1::DeleteFlowRequest>) -> Reply<()> {
         let Call { caller, message, .. } = Call::new(request)?;
         let flow = self.find_flow(&caller, message.flow, Role::Editor).await?;
+        let project = self.project(&caller.project).await?;
+        flow.content.scripts.iter().try_for_each(|script| check::check_hold(&project, script, &caller))?;
+        // First, since a call that is cut short can only be repeated while the flow is there.
+        self.cancel_waiting(&caller, &flow).await?;
         self.quiet_schedule(flow.id).await?;
         let delete = async {
             let mut change = self.0.store.change().await?;
@@ -141,7 +149,8 @@ impl FlowService for Service {
             }
             Ok(())
         };
-        self.stored(delete).await.map(Response::new)
+        self.stored(delete).await?;
+        self.cancel_waiting(&caller, &flow).await.map(Response::new)
     }
 
     async fn share_flow(&self, request: Request<v1::ShareFlowRequest>) -> Reply<v1::Flow> {
@@ -154,12 +163,21 @@ impl FlowService for Service {
             let mut change = self.0.store.change().await?;
             if change.hold_flow(flow.id).await? {
                 change.share_flow(flow.id, person_id, role).await?;
+                if !caller.is_admin() && !change.has_editor(flow.id).await? {
+                    return Ok(false);
+                }
                 let detail = format!("{} as {}", message.person, role.name());
                 change.commit(&self.audit(&caller, "flow.share", &flow.name, detail)).await?;
             }
-            Ok(())
+            Ok(true)
         };
-        self.stored(share).await?;
+        if !self.stored(share).await? {
+            return Err(Status::failed_precondition(format!(
+                "that would leave `{0}` without an editor; first name another with \
+                 `phaseline flow share {0} PERSON --role editor`, or ask an admin",
+                flow.name
+            )));
+        }
         self.whole_flow(&caller, &flow).await.map(Response::new)
     }
 

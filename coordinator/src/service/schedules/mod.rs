@@ -3,6 +3,7 @@
 mod backfill;
 mod calendar;
 mod decision;
+mod fit;
 mod turn;
 
 use std::collections::HashMap;
@@ -10,13 +11,12 @@ use std::collections::HashMap;
 use phaseline_proto::v1::schedule_service_server::ScheduleService;
 use phaseline_proto::v1::{self, Role};
 use tonic::{Request, Response, Status};
-use tracing::Span;
 
 use self::calendar::Calendar;
-use super::flows::{FlowRun, SavedFlow};
+use super::flows::{FlowRun, SavedFlow, Tick, jobs};
 use super::permits::check_grant;
 use super::{Call, Reply, Service};
-use crate::access::Caller;
+use crate::access::{Caller, Person};
 use crate::store::schedules::{Mark, NewSchedule, Schedule, StoredSchedule, Terms, tick_key};
 use crate::time::Time;
 
@@ -29,17 +29,18 @@ impl StoredSchedule {
     }
 }
 
-/// `caller` starts the job, and whoever set the schedule answers for its parameters.
-fn tick_run(caller: &Caller, flow_id: i64, Schedule { terms, .. }: &Schedule, tick: Time) -> FlowRun {
-    FlowRun {
-        by: caller.person.clone(),
+/// `by` starts the job, and whoever set the schedule answers for its parameters.
+fn tick_run(by: &Person, flow_id: i64, schedule: &Schedule, at: Time) -> Result<FlowRun, Status> {
+    let terms = &schedule.terms;
+    Ok(FlowRun {
+        by: by.clone(),
         params: terms.params.clone(),
-        scheduled_for: Some(tick),
-        key: tick_key(flow_id, tick),
+        tick: Some(Tick { at, zone: calendar::zone(&schedule.timezone)?, call: None }),
+        key: tick_key(flow_id, at),
         purpose: v1::Purpose::Run,
         one_at_a_time: terms.overlap != i32::from(v1::Overlap::Allow),
-        other_authors: (terms.author != caller.person).then(|| terms.author.clone()).into_iter().collect(),
-    }
+        other_authors: (terms.author != *by).then(|| terms.author.clone()).into_iter().collect(),
+    })
 }
 
 impl Service {
@@ -50,11 +51,15 @@ impl Service {
     /// By flow id.
     pub(super) async fn schedules_of(&self, flow_ids: &[i64]) -> Result<HashMap<i64, v1::Schedule>, Status> {
         let (all, now) = (self.stored(self.0.store.schedules(flow_ids)).await?, self.0.clock.now());
-        Ok(all.into_iter().map(|stored| (stored.flow_id, described(stored, now))).collect())
+        if all.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let mut latest = jobs::by_flow(self.stored(self.0.store.latest_tick_jobs(&all)).await?);
+        Ok(all.into_iter().map(|it| (it.flow_id, described(latest.remove(&it.flow_id), it, now))).collect())
     }
 
     /// Checks all that does not depend on the flow, for `Change::put_schedule`. An empty time zone is UTC.
-    pub(super) fn new_schedule(&self, caller: &Caller, asked: v1::Schedule) -> Result<NewSchedule, Status> {
+    fn new_schedule(&self, caller: &Caller, asked: v1::Schedule) -> Result<NewSchedule, Status> {
         let v1::Schedule { cron, timezone, params, overlap, missed, paused, .. } = asked;
         if v1::Overlap::try_from(overlap).is_err() || v1::Missed::try_from(missed).is_err() {
             return Err(Status::invalid_argument("this release does not know the schedule's `overlap` or `missed`"));
@@ -79,16 +84,11 @@ impl Service {
     }
 
     async fn stored_schedule(&self, flow: &SavedFlow) -> Result<StoredSchedule, Status> {
-        self.stored(self.0.store.schedules(&[flow.id])).await?.pop().ok_or_else(|| {
-            Status::not_found(format!(
-                "the flow `{}` has no schedule; `phaseline schedule set` gives it one",
-                flow.name
-            ))
-        })
+        self.stored(self.0.store.schedules(&[flow.id])).await?.pop().ok_or_else(|| no_schedule(flow))
     }
 
     async fn schedule_reply(&self, flow: &SavedFlow) -> Reply<v1::Schedule> {
-        Ok(Response::new(described(self.stored_schedule(flow).await?, self.0.clock.now())))
+        self.schedule_of(flow.id).await?.map(Response::new).ok_or_else(|| no_schedule(flow))
     }
 
     /// Whether `caller` may set ticks going, and the job of this one would be accepted.
@@ -98,23 +98,42 @@ impl Service {
         flow: &SavedFlow,
         schedule: &Schedule,
         tick: Time,
-        span: &Span,
     ) -> Result<(), Status> {
-        self.check_saved(caller, flow, tick_run(caller, flow.id, schedule, tick), span).await?;
+        self.check_saved(flow, &self.all_blobs(flow).await?, tick_run(&caller.person, flow.id, schedule, tick)?)
+            .await?;
         // A tick asks only a script's author for its grant, since scripts may be attached later.
         let project = self.project(&flow.project).await?;
         let mut scripts = flow.content.scripts.iter().filter(|script| script.work.runs_on.includes(true));
         scripts.try_for_each(|script| check_grant(&project, &script.work.connection, &caller.person))
     }
 
-    async fn resume(&self, caller: &Caller, flow: &SavedFlow, span: &Span) -> Result<(), Status> {
+    pub(super) async fn put_schedule(
+        &self,
+        caller: &Caller,
+        flow: &SavedFlow,
+        new: &NewSchedule,
+    ) -> Result<(), Status> {
+        self.quiet_schedule(flow.id).await?;
+        self.stored(async {
+            let mut change = self.0.store.change().await?;
+            if change.hold_flow(flow.id).await? {
+                change.put_schedule(flow.id, new).await?;
+                let detail = format!("{} ({})", new.schedule.cron, new.schedule.timezone);
+                change.commit(&self.audit(caller, "schedule.set", &flow.name, detail)).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn resume(&self, caller: &Caller, flow: &SavedFlow) -> Result<(), Status> {
         loop {
             let mut read = self.stored_schedule(flow).await?;
             if read.mark.next_tick.is_some() {
                 return Ok(());
             }
             let first_tick = self.first_tick(&read.calendar()?)?;
-            self.check_ticks(caller, flow, &read.schedule, first_tick, span).await?;
+            self.check_ticks(caller, flow, &read.schedule, first_tick).await?;
             let mark = Mark {
                 next_tick: Some(first_tick),
                 wake_at: first_tick,
@@ -129,7 +148,15 @@ impl Service {
     }
 }
 
-fn described(StoredSchedule { schedule, mark, .. }: StoredSchedule, now: Time) -> v1::Schedule {
+fn no_schedule(flow: &SavedFlow) -> Status {
+    Status::not_found(format!("the flow `{}` has no schedule; `phaseline schedule set` gives it one", flow.name))
+}
+
+fn described(
+    latest_job: Option<v1::Job>,
+    StoredSchedule { schedule, mark, .. }: StoredSchedule,
+    now: Time,
+) -> v1::Schedule {
     let Schedule { cron, timezone, terms } = schedule;
     let paused = mark.next_tick.is_none();
     let calendar = Calendar::new(&cron, &timezone).ok().filter(|_| !paused);
@@ -140,6 +167,7 @@ fn described(StoredSchedule { schedule, mark, .. }: StoredSchedule, now: Time) -
         overlap: terms.overlap,
         missed: terms.missed,
         problem: mark.problem,
+        latest_job,
         cron,
         timezone,
         paused,
@@ -149,7 +177,7 @@ fn described(StoredSchedule { schedule, mark, .. }: StoredSchedule, now: Time) -
 #[tonic::async_trait]
 impl ScheduleService for Service {
     async fn set_schedule(&self, request: Request<v1::SetScheduleRequest>) -> Reply<v1::Schedule> {
-        let Call { caller, message, span, .. } = Call::new(request)?;
+        let Call { caller, message, .. } = Call::new(request)?;
         let flow = self.find_flow(&caller, message.flow, Role::Editor).await?;
         let mut asked = message.schedule.unwrap_or_default();
         if asked.timezone.trim().is_empty() {
@@ -157,18 +185,8 @@ impl ScheduleService for Service {
         }
         let new = self.new_schedule(&caller, asked)?;
         let tick = new.first_tick.unwrap_or_else(|| self.0.clock.now());
-        self.check_ticks(&caller, &flow, &new.schedule, tick, &span).await?;
-        self.quiet_schedule(flow.id).await?;
-        let set = async {
-            let mut change = self.0.store.change().await?;
-            if change.hold_flow(flow.id).await? {
-                change.put_schedule(flow.id, &new).await?;
-                let detail = format!("{} ({})", new.schedule.cron, new.schedule.timezone);
-                change.commit(&self.audit(&caller, "schedule.set", &flow.name, detail)).await?;
-            }
-            Ok(())
-        };
-        self.stored(set).await?;
+        self.check_ticks(&caller, &flow, &new.schedule, tick).await?;
+        self.put_schedule(&caller, &flow, &new).await?;
         self.schedule_reply(&flow).await
     }
 
@@ -187,10 +205,10 @@ impl ScheduleService for Service {
     }
 
     async fn pause_schedule(&self, request: Request<v1::PauseScheduleRequest>) -> Reply<v1::Schedule> {
-        let Call { caller, message, span, .. } = Call::new(request)?;
+        let Call { caller, message, .. } = Call::new(request)?;
         let flow = self.find_flow(&caller, message.flow, Role::Runner).await?;
         if !message.paused {
-            self.resume(&caller, &flow, &span).await?;
+            self.resume(&caller, &flow).await?;
             return self.schedule_reply(&flow).await;
         }
         self.quiet_schedule(flow.id).await?;

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use phaseline_proto::trace;
 use phaseline_proto::v1::{self, Overlap, Role};
 use tonic::{Code, Status};
 
@@ -22,6 +23,7 @@ const HEAD_START: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How long no tick is decided, for a change to commit in. If the change fails, the ticks are only late.
 const HOLD: Duration = Duration::from_secs(4);
+const REFUSE: &str = "schedule.refuse";
 
 impl Service {
     /// Deals with the earliest tick, which is due. False if someone else has changed the schedule since it was read.
@@ -61,13 +63,28 @@ impl Service {
         mark: Mark,
         entry: Option<AuditEntry>,
     ) -> Result<bool, Status> {
-        self.stored(self.0.store.move_mark(read, mark, entry)).await
+        let told = entry.as_ref().map(|entry| (entry.action, entry.detail.clone()));
+        let has_moved = self.stored(self.0.store.move_mark(read, mark, entry)).await?;
+        match told.filter(|_| has_moved) {
+            Some((REFUSE, detail)) => {
+                self.0.metrics.ticks_refused.inc();
+                tracing::warn!(project = read.project, flow = read.flow, "{detail}");
+            }
+            Some(_) => _ = self.0.metrics.tick_skips.inc(),
+            None => {}
+        }
+        Ok(has_moved)
     }
 
     async fn is_blocked(&self, read: &StoredSchedule) -> Result<bool, Status> {
         let skips = read.schedule.terms.overlap == i32::from(Overlap::Skip);
-        let Some(last) = read.mark.last_tick.filter(|_| skips) else { return Ok(false) };
-        Ok(self.stored(self.0.store.tick_jobs(read.flow_id, &[last])).await?.values().any(|job| !job.has_ended))
+        if !skips {
+            return Ok(false);
+        }
+        let mut open = self.stored(self.0.store.latest_tick_jobs(std::slice::from_ref(read))).await?;
+        open.retain(|job| job.status.ended.is_none());
+        // Ticks queue behind a backfill, however long it takes.
+        Ok(!open.is_empty() && open.iter().all(|job| Some(&job.id) != read.last_filled.as_ref()))
     }
 
     /// Stores the job of a decided tick. Returns the mark that follows, and the record of a refusal.
@@ -80,8 +97,9 @@ impl Service {
         let (caller, next, when) = (ticker(read), calendar.next(tick), calendar.local(tick));
         let start = async {
             let flow = self.flow_by_id(read.flow_id).await?.ok_or_else(|| Status::not_found("the flow was deleted"))?;
-            let span = tracing::info_span!("tick", flow = read.flow);
-            self.run_saved(&caller, &flow, tick_run(&caller, flow.id, &read.schedule, tick), &span).await
+            let span = tracing::info_span!(parent: None, "tick", phaseline.flow.name = read.flow);
+            let run = tick_run(&caller.person, flow.id, &read.schedule, tick)?;
+            self.run_saved(&caller, &flow, run, &span).await.inspect_err(|_| trace::fail(&span, "refused"))
         };
         let refusal = match start.await {
             Ok(_) => None,
@@ -102,18 +120,17 @@ impl Service {
             return Ok((Mark { wake_at: self.0.clock.now() + RETRY_PAUSE, problem, ..read.mark.clone() }, None));
         }
         let problem = format!("the tick of {when} was refused: {why}");
-        tracing::warn!(project, flow, "{problem}");
         let detail = match status.code() {
             // A fault in the job file may quote SQL or a parameter's value.
             Code::InvalidArgument => format!("the tick of {when} was refused: its job does not compile"),
             _ => problem.clone(),
         };
-        Ok((moved_on(&read.mark, next, problem), Some(self.audit(&caller, "schedule.refuse", flow, detail))))
+        Ok((moved_on(&read.mark, next, problem), Some(self.audit(&caller, REFUSE, flow, detail))))
     }
 }
 
 /// Trying again soon would give the same answer.
-fn is_lasting(status: &Status) -> bool {
+pub(super) fn is_lasting(status: &Status) -> bool {
     matches!(status.code(), Code::InvalidArgument | Code::PermissionDenied | Code::FailedPrecondition | Code::NotFound)
 }
 

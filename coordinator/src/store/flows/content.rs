@@ -103,6 +103,10 @@ impl Blobs {
         blob
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     /// `blob` must have been read or added.
     pub fn bytes(&self, blob: &Blob) -> &[u8] {
         &self.0[&blob.digest]

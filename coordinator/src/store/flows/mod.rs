@@ -1,6 +1,7 @@
 //! Saved flows, with their versions, scripts and shares.
 
 mod content;
+mod jobs;
 mod write;
 
 pub use content::{Blob, Blobs, Content, JobFile, Script, Source, Work};

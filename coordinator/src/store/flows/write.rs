@@ -87,6 +87,11 @@ impl Change {
         share.execute(&mut *self.transaction).await.map(drop)
     }
 
+    pub async fn has_editor(&mut self, id: i64) -> Result<bool> {
+        let find = sqlx::query("SELECT role FROM flow_shares WHERE flow_id = $1 AND role = $2 LIMIT 1").bind(id);
+        Ok(find.bind(Role::Editor as i64).fetch_optional(&mut *self.transaction).await?.is_some())
+    }
+
     /// False if it has gone already.
     pub async fn delete_flow(&mut self, id: i64) -> Result<bool> {
         let delete = sqlx::query("DELETE FROM flows WHERE id = $1").bind(id);

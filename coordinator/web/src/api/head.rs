@@ -26,9 +26,13 @@ impl FromRequestParts<Routes> for Session {
     async fn from_request_parts(parts: &mut Parts, services: &Routes) -> Answer<Self> {
         let credentials =
             parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let fault = match parts.headers.contains_key(header::AUTHORIZATION) {
+            true => "the request's token does not follow the word `Bearer`",
+            false => "the request has no token",
+        };
         let (_, token) = credentials
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| Status::unauthenticated("the request has no token; send `Authorization: Bearer <token>`"))?;
+            .ok_or_else(|| Status::unauthenticated(format!("{fault}; send `Authorization: Bearer <token>`")))?;
         let project = parts.headers.get(PROJECT_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
         Ok(Self::open(services.clone(), token, project.as_deref()).await?)
     }

@@ -1,5 +1,6 @@
 //! When a cron pattern fires in a time zone.
 
+mod pattern;
 #[cfg(test)]
 mod tests;
 
@@ -28,20 +29,15 @@ impl Calendar {
         }
         // As in cron itself, `30 2,14 * * *` names times of day, which a change of the clocks must not drop or repeat.
         let parser = CronParser::builder().year(Year::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let cron = parser.parse(pattern).map_err(|error| {
-            Status::invalid_argument(format!(
-                "the cron pattern cannot be read ({}); write minute, hour, day, month and weekday, such as \
-                 `30 2 * * MON-FRI`, or six fields with seconds first",
-                shown(error.to_string().trim_end_matches('.'))
-            ))
-        })?;
-        let zone = TimeZone::get(zone).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
-            Status::invalid_argument(format!(
-                "`{}` is not a time zone; give an IANA name, such as Europe/Berlin or UTC",
-                shown(zone)
-            ))
-        })?;
-        Ok(Self { cron, zone })
+        let cron = parser.parse(pattern).ok();
+        match (pattern::fault(&parser, pattern, cron.is_some()), cron) {
+            (None, Some(cron)) => Ok(Self { cron, zone: self::zone(zone)? }),
+            (fault, _) => Err(Status::invalid_argument(format!(
+                "the cron pattern {}; write minute, hour, day, month and weekday, such as `30 2 * * MON-FRI`, or six \
+                 fields with seconds first",
+                fault.as_deref().unwrap_or("cannot be read")
+            ))),
+        }
     }
 
     pub fn zone_name(&self) -> &str {
@@ -72,6 +68,15 @@ impl Calendar {
     pub fn local(&self, tick: Time) -> String {
         self.whole_second(tick).map(|time| time.strftime("%F %T %:z").to_string()).unwrap_or_default()
     }
+}
+
+pub fn zone(name: &str) -> Result<TimeZone, Status> {
+    TimeZone::get(name).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
+        let name = shown(name);
+        Status::invalid_argument(format!(
+            "`{name}` is not a time zone; give an IANA name, such as Europe/Berlin or UTC"
+        ))
+    })
 }
 
 fn instant(time: ZonedDateTime) -> Time {

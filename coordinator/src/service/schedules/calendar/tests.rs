@@ -50,6 +50,25 @@ fn bad_patterns_and_zones_are_refused() {
     assert_eq!(Calendar::new("0 0 30 2 *", "UTC").unwrap().next(Time(0)), None);
 }
 
+#[test]
+fn a_refusal_names_the_field() {
+    let cases = [
+        ("2 30 * * *", "`30` for the hour, which takes 0 to 23"),
+        ("61 0 0 * * *", "`61` for the second"),
+        ("30 2 * *", "has 4 fields"),
+        ("0 0 * * FRI-MON", "for the weekday, where a range runs backward"),
+        ("0 0 1,32 * *", "`1,32` for the day"),
+        ("*/90 * * * *", "for the minute, whose step must be 1 to 60"),
+        ("0 1,0-23/25 * * *", "for the hour, whose step must be 1 to 24"),
+        ("@reboot", "none of @hourly"),
+    ];
+    for (pattern, expected) in cases {
+        let refusal = Calendar::new(pattern, "UTC").err().unwrap();
+        assert!(refusal.message().contains(expected), "{refusal}");
+    }
+    assert!(["*/60 */24 * * *", "0 0 * * FRI-SAT,SUN-MON"].iter().all(|it| Calendar::new(it, "UTC").is_ok()));
+}
+
 /// A pattern of fixed times fires when the wall clock first reaches or passes one; any other whenever it shows one.
 fn walked(zone: &str, from: Time, to: Time, is_fixed: bool, matches: fn(i8, i8) -> bool) -> Vec<Time> {
     let zone = TimeZone::get(zone).unwrap();

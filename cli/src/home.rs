@@ -52,8 +52,12 @@ impl Home {
         self.secret(DEV_TOKEN)
     }
 
+        pub fn dev_token_file(&self) -> PathBuf {
+        self.0.join(DEV_TOKEN)
+    }
+
     pub fn dev_token(&self) -> Option<String> {
-        fs::read_to_string(self.0.join(DEV_TOKEN)).ok()
+        fs::read_to_string(self.dev_token_file()).ok()
     }
 
     /// `None` while another process holds it.

@@ -9,6 +9,8 @@ use sha2::{Digest, Sha256};
 /// The state database reads the key's id from its place after this.
 const FORMAT: &str = "1";
 const SALT_PLACE: &str = "fingerprints";
+pub const SESSION_PLACE: &str = "console session";
+
 
 /// One key or several, newest first.
 #[derive(Clone)]

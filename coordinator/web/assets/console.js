@@ -22,7 +22,7 @@ function localize(root) {
 
 // Changes only what differs, so that focus, scroll, open details and typed values stay.
 function morph(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+    if (old.isEqualNode(fresh) || isSelected(old)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
     return;
@@ -49,6 +49,12 @@ function morph(old, fresh) {
     morph(twin, child);
   }
   while (next) next = removed(next);
+}
+
+// The smallest node that holds the selection is left as it is.
+function isSelected(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.getRangeAt(0).commonAncestorContainer === node && !node.dataset?.live;
 }
 
 // Stops at a node with an id, whose own turn is still to come.
@@ -79,9 +85,8 @@ async function refresh() {
   localize(page);
   say("");
   document.title = page.title;
-  const selection = getSelection();
-  for (const part of liveParts()) {
-    if (!selection.isCollapsed && selection.containsNode(part, true)) continue;
+    for (const part of liveParts()) {
+
     const fresh = page.getElementById(part.id);
     if (fresh) morph(part, fresh);
   }

@@ -6,11 +6,14 @@ mod cookies;
 mod fleet;
 mod flows;
 mod form;
+mod job;
 mod jobs;
 mod page;
 mod show;
 mod sign_in;
 mod viewer;
+
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderValue, header};
@@ -22,11 +25,16 @@ use tonic::service::Routes;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+type Cipher<T> = Arc<dyn Fn(&str) -> T + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Console {
     pub services: Routes,
     /// The port itself speaks TLS.
-    pub tls: bool,
+        pub tls: bool,
+    pub seal: Cipher<String>,
+    pub open: Cipher<Option<String>>,
+
 }
 
 pub fn router(console: Console) -> Router {
@@ -34,7 +42,9 @@ pub fn router(console: Console) -> Router {
         .route("/", get(Redirect::to("/jobs")))
         .merge(assets::routes())
         .merge(sign_in::routes())
-        .merge(jobs::routes())
+                .merge(jobs::routes())
+        .merge(job::routes())
+
         .merge(flows::routes())
         .merge(connections::routes())
         .merge(fleet::routes())

@@ -49,18 +49,14 @@ async fn sign_in(State(console): State<Console>, request: Request) -> Page {
     let cookies = Cookies::new(request.headers(), &console);
     let csrf = form::csrf(&cookies.get(cookies::VISIT).ok_or_else(form::forged)?);
     let fields: Fields = form::read(request, &csrf, LARGEST_FORM).await?;
-    let credentials = Credentials {
-        token: fields.token.trim().into(),
-        project: Some(fields.project.trim().to_owned()).filter(|project| !project.is_empty()),
-        nonce: Uuid::new_v4().to_string(),
-    };
+    let credentials = Credentials::new(&fields.token, &fields.project);
     if let Err(status) = credentials.open(&console).await {
         let failure = Failure::from(status);
         let status = if failure.status.is_server_error() { failure.status } else { StatusCode::FORBIDDEN };
         let page = SignIn { csrf, fields: &fields, refusal: Some(show::sentence(failure.message)) };
         return Ok((status, page::html(&page)?).into_response());
     }
-    let session = cookies.set(cookies::SESSION, &serde_json::json!(credentials).to_string());
+    let session = cookies.set(cookies::SESSION, &credentials.sealed(&console));
     Ok(([session], Redirect::to(page::local_path(&fields.next))).into_response())
 }
 

@@ -5,9 +5,11 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
+use jiff::{SignedDuration, Timestamp};
 use phaseline_proto::v1::{Caller, Role};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
+use uuid::Uuid;
 
 use super::cookies::{self, Cookies};
 use super::page::{self, Page, Problem};
@@ -17,14 +19,16 @@ use crate::session::Session;
 /// The script sends it when it refreshes a page.
 const REFRESH_HEADER: &str = "phaseline-refresh";
 const LONGEST_NOTICE: usize = 300;
+const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
-/// What the session's cookie holds.
+/// What the session's cookie holds. It is encrypted, so that a copy of it gives away no token, and lapses.
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {
-    pub token: String,
-    pub project: Option<String>,
+    token: String,
+    project: Option<String>,
     /// Makes each session's forms its own.
-    pub nonce: String,
+    nonce: String,
+    until: Timestamp,
 }
 
 /// Every page's template has one, as `viewer`.
@@ -40,6 +44,24 @@ pub struct Viewer {
 }
 
 impl Credentials {
+    pub fn new(token: &str, project: &str) -> Self {
+        let project = Some(project.trim().to_owned()).filter(|project| !project.is_empty());
+        Self {
+            token: token.trim().into(),
+            project,
+            nonce: Uuid::new_v4().to_string(),
+            until: Timestamp::now() + SESSION_LIFE,
+        }
+    }
+
+    pub fn sealed(&self, console: &Console) -> String {
+        (console.seal)(&serde_json::json!(self).to_string())
+    }
+
+    fn unsealed(cookie: &str, console: &Console) -> Option<Self> {
+        serde_json::from_str(&(console.open)(cookie)?).ok().filter(|held: &Self| Timestamp::now() < held.until)
+    }
+
     pub async fn open(&self, console: &Console) -> Result<(Session, Caller), Status> {
         let session = Session::open(console.services.clone(), &self.token, self.project.as_deref()).await?;
         let caller = session.caller().await?;
@@ -50,8 +72,8 @@ impl Credentials {
 impl Viewer {
     pub async fn of(headers: &HeaderMap, uri: &Uri, console: &Console) -> Result<Self, Status> {
         let cookies = Cookies::new(headers, console);
-        let credentials = cookies.get(cookies::SESSION).and_then(|cookie| serde_json::from_str(&cookie).ok());
-        let credentials: Credentials = credentials.ok_or_else(|| Status::unauthenticated("you are not signed in"))?;
+        let credentials = cookies.get(cookies::SESSION).and_then(|cookie| Credentials::unsealed(&cookie, console));
+        let credentials = credentials.ok_or_else(|| Status::unauthenticated("you are not signed in"))?;
         let (session, caller) = credentials.open(console).await?;
         let notice = cookies.get(cookies::NOTICE).filter(|_| !headers.contains_key(REFRESH_HEADER));
         Ok(Self { session, caller, csrf: form::csrf(&credentials.nonce), notice, cookies, uri: uri.clone() })

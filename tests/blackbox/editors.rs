@@ -20,7 +20,7 @@ for path in sys.argv[1:]:
 fn the_schema_passes_what_compiles_and_finds_slips() {
     let cases = [
         (
-            "params: {n: 1, on_: no, m: {type: TEXT, default: route}, l: [a, b]}\npriority: '${n}'\ningest:\n\
+            "params: {n: 1, on_: no, m: {type: TEXT, default: discard}, l: [a, b]}\npriority: '${n}'\ningest:\n\
           - {name: 7, rows: [{a: 1}], idempotent: '${on_}', on_row_error: '${m}', retry_on: Any, timeout: 5,\n   \
              schema: {a: 'DECIMAL(10, 2)'}}",
             true,

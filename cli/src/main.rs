@@ -9,6 +9,7 @@ mod home;
 mod problem;
 mod roles;
 mod signals;
+mod slips;
 mod telemetry;
 
 use std::process::ExitCode;
@@ -21,7 +22,7 @@ use crate::problem::{Exit, Result};
 
 fn main() -> ExitCode {
     allocator::keep_little();
-    let command = args::Cli::parse().command;
+    let command = args::Cli::try_parse().unwrap_or_else(|error| slips::unquoted(error).exit()).command;
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if matches!(command, Command::Coordinator(_) | Command::Worker(_)) {
@@ -32,7 +33,9 @@ fn main() -> ExitCode {
     runtime.spawn(allocator::trim_now_and_then());
     let exit = runtime.block_on(async {
         let telemetry = telemetry::start(&command);
-        let exit = telemetry::traced(command, async |command| perform(command).await.unwrap_or_else(problem::Problem::report)).await;
+        let exit =
+            telemetry::traced(command, async |command| perform(command).await.unwrap_or_else(problem::Problem::report))
+                .await;
         telemetry.flush().await;
         exit
     });
@@ -50,8 +53,9 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Submit(args) => commands::submit::submit(args).await,
         Command::Status(args) => commands::inspect::status(args).await,
         Command::Watch(args) => commands::inspect::watch(args).await,
-        Command::Logs(job) => commands::inspect::logs(job).await,
-        Command::List(args) => commands::inspect::list(args).await,
+        Command::Logs(args) => commands::logs::logs(args).await,
+        Command::List(args) => commands::list::list(args).await,
+        Command::Workers(args) => commands::workers::workers(args).await,
         Command::Download(args) => commands::submit::download(args).await,
         Command::Cancel(args) => commands::control::cancel(args).await,
         Command::Rerun(args) => commands::control::rerun(args).await,
@@ -67,6 +71,8 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Key(command) => commands::key::perform(command).await,
         Command::Audit(args) => commands::audit::audit(args).await,
         Command::Whoami(args) => commands::token::whoami(args).await,
+        Command::Completions { shell } => commands::editors::completions(shell),
+        Command::Schema => Ok(commands::editors::schema()),
         Command::Dev(args) => roles::dev::serve(args).await,
         Command::Coordinator(args) => roles::coordinator::serve(args).await,
         Command::Worker(args) => roles::worker::serve(args).await,

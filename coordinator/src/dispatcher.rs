@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use phaseline_proto::outage::Outage;
 use phaseline_proto::trace;
-use phaseline_queue::{Message, Queue};
+use phaseline_queue::{Message, Operation, Queue};
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
@@ -35,24 +35,18 @@ pub async fn run(queue: Queue, mut admitted: mpsc::UnboundedReceiver<Dispatched>
 }
 
 async fn publish(queue: &Queue, Dispatched { pool, message, .. }: Dispatched, outage: &Outage) -> Message {
-    let span = tracing::info_span!(
-        "send",
-        otel.name = format!("send {pool}"),
-        otel.kind = "producer",
-        messaging.system = queue.system(),
-        messaging.operation.type = "send",
-        messaging.destination.name = pool,
-    );
-    let span = trace::child_of(message.traceparent.as_deref(), span);
-    let traced = Message { traceparent: trace::traceparent(&span), ..message.clone() };
+    let span = queue.span(Operation::Send, &pool, &message);
+    let traceparent = trace::traceparent(&span).or_else(|| message.traceparent.clone());
+    let traced = Message { traceparent, ..message.clone() };
     let tries = async {
         for _ in 0..TRIES {
             if outage.watch(queue.publish(&pool, &traced).await).is_some() {
-                break;
+                return;
             }
             tokio::time::sleep(PAUSE).await;
         }
+        trace::fail(&span, "connection");
     };
-    tries.instrument(span).await;
+    tries.instrument(span.clone()).await;
     message
 }

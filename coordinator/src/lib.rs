@@ -62,6 +62,7 @@ struct Context {
     store: Store,
     clock: time::Clock,
     vault: vault::Vault,
+    lacks_key: std::sync::atomic::AtomicBool,
     paths: paths::Paths,
     projects: kept::Kept<project::Project>,
     /// By digest.
@@ -95,6 +96,7 @@ impl Coordinator {
             replica: paths::new_id(),
             clock: time::Clock::new(store.now().await?),
             paths: paths::Paths { installation },
+            lacks_key: Default::default(),
             projects: Default::default(),
             tokens: Default::default(),
             watchers: Default::default(),
@@ -124,6 +126,7 @@ impl Coordinator {
         loops.spawn(janitor::run(context.clone()));
         if context.settings.role.local().is_none() {
             loops.spawn(scheduler::run(context.clone()));
+            loops.spawn(keys::watch(context.clone()));
             loops.spawn(webhooks::sender::run(context.clone()));
         }
         Ok(Self { context, loops })
@@ -132,6 +135,18 @@ impl Coordinator {
     /// The gRPC services.
     pub fn routes(&self) -> Routes {
         service::routes(&self.context)
+    }
+
+        /// Encrypts a session of the console.
+    pub fn session_sealer(&self) -> impl Fn(&str) -> String + Send + Sync + use<> {
+        let context = self.context.clone();
+        move |session| context.vault.seal(vault::SESSION_PLACE, session)
+    }
+
+    /// Decrypts one, whichever coordinator sealed it.
+    pub fn session_opener(&self) -> impl Fn(&str) -> Option<String> + Send + Sync + use<> {
+        let context = self.context.clone();
+        move |sealed| context.vault.open(vault::SESSION_PLACE, sealed).ok()
     }
 
     /// Tells whether the state database can be reached, and the coordinator is not draining.

@@ -35,6 +35,12 @@ pub enum Error {
     Broker { address: String, problem: String },
 }
 
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Send,
+    Process,
+}
+
 #[derive(Clone)]
 pub struct Queue(Kind);
 
@@ -55,12 +61,31 @@ impl Queue {
         Self(Kind::InProcess(Arc::default()))
     }
 
-    /// The `messaging.system` of spans.
-    pub fn system(&self) -> &'static str {
-        match self.0 {
-            Kind::Rabbit(_) => "rabbitmq",
-            Kind::InProcess(_) => "in_process",
-        }
+    /// A child of the message's span, after OpenTelemetry's conventions.
+    pub fn span(&self, operation: Operation, pool: &str, message: &Message) -> tracing::Span {
+        let (operation, kind) = match operation {
+            Operation::Send => ("send", "producer"),
+            Operation::Process => ("process", "consumer"),
+        };
+        let routing_key = || match &self.0 {
+            Kind::Rabbit(broker) => Some(broker.queue_name(pool).to_string()),
+            Kind::InProcess(_) => None,
+        };
+        let destination = || routing_key().unwrap_or_else(|| "tasks".into());
+        // A job that came with no trace starts none for each of its tasks.
+        let Some(parent) = &message.traceparent else { return tracing::Span::none() };
+        let span = tracing::info_span!(
+            "message",
+            otel.name = format!("{operation} {}", destination()),
+            otel.kind = kind,
+            messaging.system = if matches!(self.0, Kind::Rabbit(_)) { "rabbitmq" } else { "in_process" },
+            messaging.operation.name = operation,
+            messaging.operation.type = operation,
+            messaging.destination.name = destination(),
+            messaging.rabbitmq.destination.routing_key = routing_key(),
+            phaseline.job.id = message.job,
+        );
+        phaseline_proto::trace::child_of(Some(parent), span)
     }
 
     /// Returns once the broker has stored the message. Waits for as long as the broker blocks publishers.

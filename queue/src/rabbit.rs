@@ -171,7 +171,7 @@ impl Broker {
         timeout(ANSWER_TIMEOUT, work).await.map_err(|_| self.error(NO_ANSWER))?.map_err(|error| self.error(error))
     }
 
-    fn queue_name(&self, pool: &str) -> ShortString {
+    pub fn queue_name(&self, pool: &str) -> ShortString {
         format!("{}.v1.{pool}", self.namespace).into()
     }
 

@@ -137,7 +137,8 @@ fn ticks_follow_overlap_and_say_why_they_made_no_job() {
     cluster.phaseline(&["connection", "revoke", "db", "eve"]).exits(0);
     until("a refusal", || schedule(&cluster, &["show"]).stdout.contains("was refused: eve may not use"));
     cluster.phaseline(&["audit", "--action", "schedule.refuse"]).says("eve may not use");
-    assert!(cluster.coordinators[0].stderr().contains("eve may not use"));
+    until("a log line", || cluster.coordinators[0].stderr().contains("eve may not use"));
+    assert!(super::metrics::Scrape::of(cluster.http_ports[0]).value("schedule_ticks_refused_total") >= Some(1.0));
     cluster.phaseline(&["connection", "grant", "db", "eve"]).exits(0);
     until("a job again", || !schedule(&cluster, &["show"]).stdout.contains("problem"));
     drained(&cluster, "ticks");

@@ -10,6 +10,7 @@ mod outcome;
 mod receipts;
 mod storage;
 mod task;
+mod telemetry;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use phaseline_drivers::AttemptKey;
-use phaseline_proto::trace;
+use phaseline_proto::trace::{self, Scope};
 use phaseline_proto::v1::assignment::Task;
 use phaseline_proto::v1::item::Kind;
 use phaseline_proto::v1::report::Outcome;
 use phaseline_proto::v1::{self, Assignment, CatchUp, Claim, Report};
-use phaseline_queue::{Delivery, Message};
+use phaseline_queue::{Delivery, Message, Operation};
 use phaseline_spec::plan::PLAN_VERSION;
 use phaseline_values::{Effect, Failure};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -21,6 +21,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::attempt::Attempt;
+use crate::telemetry::error_type;
 use crate::{Worker, outcome};
 
 /// A draining worker gives an unanswered claim this long, since the claim may have been stored.
@@ -41,16 +42,8 @@ pub struct Claimed<'a> {
 
 /// `claiming` is dropped once the message is acknowledged.
 pub async fn run(worker: Arc<Worker>, delivery: Delivery, claiming: oneshot::Sender<()>, _slot: OwnedSemaphorePermit) {
-    let (Message { project, job, step, serial, traceparent }, pool) = (delivery.message.clone(), &worker.settings.pool);
-    let span = tracing::info_span!(
-        "process",
-        otel.name = format!("process {pool}"),
-        otel.kind = "consumer",
-        messaging.system = worker.settings.queue.system(),
-        messaging.operation.type = "process",
-        messaging.destination.name = pool,
-        phaseline.job.id = job,
-    );
+    let span = worker.settings.queue.span(Operation::Process, &worker.settings.pool, &delivery.message);
+    let Message { project, job, step, serial, traceparent } = delivery.message.clone();
     let work = async {
         let (mut attempt, mut asked_at) = (worker.roster.enrol(&project, &job), Instant::now());
         let mut answer = tokio::select! {
@@ -67,6 +60,9 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, claiming: oneshot::Sen
             }
             let claimed = Claimed { worker: &worker, attempt: &attempt, assignment: &assignment, asked_at };
             let outcome = surviving_panics(&attempt, Box::pin(claimed.perform())).await;
+            if let Outcome::Failure(failure) = &outcome {
+                trace::fail(&span, error_type(failure));
+            }
             let next = worker.roster.enrol(&project, &job);
             let next_token = if worker.draining.is_cancelled() { String::new() } else { next.id.token.clone() };
             let report = Report { logs: attempt.unsent_logs(), outcome: Some(outcome), next_token };
@@ -75,7 +71,7 @@ pub async fn run(worker: Arc<Worker>, delivery: Delivery, claiming: oneshot::Sen
             attempt = next;
         }
     };
-    work.instrument(trace::child_of(traceparent.as_deref(), span)).await;
+    Scope { traceparent, job_id: Some(job.clone()) }.around(work).instrument(span.clone()).await;
 }
 
 /// A panic ends its step, not the worker. What the step had done by then is for settling to find out.
@@ -93,7 +89,16 @@ impl Claimed<'_> {
             Some(Task::Run(run)) => {
                 self.run_operators(&run.operators).await.map_or_else(Outcome::Failure, Outcome::Success)
             }
-            Some(Task::Settle(settle)) => self.settle(settle).await,
+            Some(Task::Settle(settle)) => {
+                let span = tracing::info_span!("settle", otel.name = format!("settle {}", settle.step_name));
+                let outcome = self.settle(settle).instrument(span.clone()).await;
+                match &outcome {
+                    Outcome::Failure(failure) => trace::fail(&span, error_type(failure)),
+                    Outcome::Settled(settled) if !settled.void => trace::fail(&span, v1::ErrorKind::InDoubt.name()),
+                    _ => {}
+                }
+                outcome
+            }
             None => Outcome::Failure(self.too_new("its kind or its plan's version is unknown")),
         }
     }

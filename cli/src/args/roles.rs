@@ -1,12 +1,13 @@
 //! The settings of coordinators and workers, wherever they run.
 
+use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
-use super::Home;
 use super::tls::{BrokerTls, CallingTls, ServingTls};
+use super::{Command, Home};
 
 #[derive(Args)]
 pub struct Capacity {
@@ -33,6 +34,31 @@ impl Capacity {
 }
 
 #[derive(Args)]
+pub struct Logging {
+    /// How log lines are written [default: text on a terminal, and otherwise json]
+    #[arg(long, env = "PHASELINE_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+impl Command {
+    pub fn log_format(&self) -> LogFormat {
+        let (Self::Dev(Dev { logging, .. })
+        | Self::Coordinator(Coordinator { logging, .. })
+        | Self::Worker(Worker { logging, .. })) = self
+        else {
+            return LogFormat::Text;
+        };
+        logging.log_format.unwrap_or(if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json })
+    }
+}
+
+#[derive(Args)]
 pub struct Keeping {
     /// How long an ended job is kept, with its logs, files, idempotency key and receipts
     #[arg(long, env = "PHASELINE_RETENTION", default_value = "14d", value_name = "TIME", value_parser = at_least_a_second)]
@@ -47,7 +73,7 @@ pub struct Listen {
     /// The address for gRPC
     #[arg(long, env = "PHASELINE_LISTEN", default_value = "127.0.0.1:7450", value_name = "ADDRESS", value_parser = address)]
     pub listen: SocketAddr,
-    /// The address for the HTTP API, /healthz and /readyz
+    /// The address for the HTTP API, /healthz, /readyz and /metrics
     #[arg(long, env = "PHASELINE_HTTP_LISTEN", default_value = "127.0.0.1:7451", value_name = "ADDRESS", value_parser = address)]
     pub http_listen: SocketAddr,
     #[command(flatten)]
@@ -93,6 +119,11 @@ pub struct Coordinator {
     /// How long a worker may be silent before its attempts count as lost
     #[arg(long, env = "PHASELINE_LEASE", default_value = "30s", value_name = "TIME", value_parser = at_least_a_second)]
     pub lease: Duration,
+    /// How long to go on serving after a signal to stop, not ready, so that load balancers can turn away
+    #[arg(long, env = "PHASELINE_SHUTDOWN_DELAY", default_value = "3s", value_name = "TIME", value_parser = phaseline_spec::parse_duration)]
+    pub shutdown_delay: Duration,
+    #[command(flatten)]
+    pub logging: Logging,
     #[command(flatten)]
     pub keeping: Keeping,
 }
@@ -111,9 +142,11 @@ pub struct Worker {
     pub pool: String,
     #[command(flatten)]
     pub capacity: Capacity,
-    /// An address for /healthz and /readyz [default: none]
+    /// An address for /healthz, /readyz and /metrics [default: none]
     #[arg(long, env = "PHASELINE_HTTP_LISTEN", value_name = "ADDRESS", value_parser = address)]
     pub http_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub logging: Logging,
 }
 
 #[derive(Args)]
@@ -129,6 +162,8 @@ pub struct Dev {
     pub keeping: Keeping,
     #[command(flatten)]
     pub home: Home,
+    #[command(flatten)]
+    pub logging: Logging,
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration, String> {

@@ -1,17 +1,20 @@
 //! `phaseline coordinator`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use futures::FutureExt;
 use phaseline_coordinator::{Coordinator, Database, Role, SecretKey, Settings};
+use phaseline_worker::Worker;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+use super::health::Http;
 use super::tls::Port;
 use super::{checked_token, health, state_url};
 use crate::args::{self, Listen};
-use crate::problem::{Exit, Problem, Result};
+use crate::problem::{Exit, Result};
 use crate::signals::Signals;
 
 /// For calls under way at shutdown. Their callers repeat them elsewhere anyway.
@@ -21,10 +24,18 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn serve(args: args::Coordinator) -> Result<Exit> {
     args.listen.check()?;
     let mut signals = Signals::interrupt_or_terminate()?;
-    let mut coordinator = Coordinator::start(settings(&args)?).await.map_err(state_url::explain)?;
-    listen(&mut coordinator, &args.listen, signals.next()).await?;
+    let (settings, http) = (settings(&args)?, args.listen.http().await?);
+    let mut coordinator = Coordinator::start(settings).await.map_err(state_url::explain)?;
+    let (drain, delay) = (coordinator.drainer(), args.shutdown_delay);
+    let stop = async {
+        signals.next().await;
+        drain();
+        tracing::info!("no longer ready, and stopping in {delay:?}; a second signal stops now");
+        let _ = tokio::time::timeout(delay, signals.next()).await;
+    };
+    let exit = listen(&mut coordinator, &args.listen, http, None, stop).await?;
     let _ = tokio::time::timeout(CLOSING_TIME, coordinator.stop()).await;
-    Ok(Exit::Succeeded)
+    Ok(exit)
 }
 
 fn settings(args: &args::Coordinator) -> anyhow::Result<Settings> {
@@ -65,26 +76,36 @@ impl Listen {
     }
 
     /// Probes and browsers have no client certificate.
-    fn http_tls(&self) -> Option<Port> {
-        Some(Port { identity: self.tls.identity()?, clients: None, protocol: "http/1.1" })
+    pub(super) async fn http(&self) -> anyhow::Result<Http> {
+        let tls = self.tls.identity().map(|identity| Port { identity, clients: None, protocol: "http/1.1" });
+        Http::listen(self.http_listen, tls).await
     }
 }
 
-/// Serves gRPC and HTTP until `stop` is over.
+/// Serves gRPC and HTTP until `stop` is over. `worker` is one in the same process.
 pub(super) async fn listen(
     coordinator: &mut Coordinator,
     listen: &Listen,
+    http: Http,
+    worker: Option<Arc<Worker>>,
     stop: impl Future<Output = ()>,
-) -> Result<()> {
-    let routes = coordinator.routes();
-    health::serve(
-        listen.http_listen,
-        listen.http_tls(),
-        phaseline_web::router(routes.clone(), listen.http_tls().is_some()),
-        coordinator.readiness(),
-    )
-    .await?;
+) -> Result<Exit> {
+    let (routes, metrics) = (coordinator.routes(), coordinator.metrics());
+    let registries = move || {
+        let workers = worker.as_ref().map(|worker| worker.metrics());
+        metrics().map(|own| std::iter::once(own).chain(workers).collect())
+    };
     let listener = health::bind(listen.listen, "PHASELINE_LISTEN").await?;
+    http.started(
+        phaseline_web::router(
+            routes.clone(),
+            listen.tls.identity().is_some(),
+            coordinator.session_sealer(),
+            coordinator.session_opener(),
+        ),
+        coordinator.readiness(),
+        registries,
+    );
     tracing::info!("serving gRPC on {}", listener.local_addr()?);
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
     let (server, closed) = (Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)), closed.map(drop));
@@ -97,13 +118,17 @@ pub(super) async fn listen(
             tokio::spawn(server.serve_with_incoming_shutdown(routes, incoming, closed))
         }
     };
-    tokio::select! {
-        () = stop => {}
-        error = coordinator.broken() => return Err(Problem::from(error).after_start()),
-        ended = &mut serving => return Err(Problem::new(format!("the gRPC server ended: {ended:?}")).after_start()),
+    let fault = tokio::select! {
+        () = stop => None,
+        error = coordinator.broken() => Some(error.to_string()),
+        ended = &mut serving => Some(format!("the gRPC server ended: {ended:?}")),
+    };
+    if let Some(fault) = fault {
+        tracing::error!("{fault}");
+        return Ok(Exit::Failed);
     }
     coordinator.release_watchers();
     drop(close);
     let _ = tokio::time::timeout(CLOSING_TIME, serving).await;
-    Ok(())
+    Ok(Exit::Succeeded)
 }

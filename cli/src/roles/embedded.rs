@@ -30,7 +30,7 @@ pub struct Embedded {
     own_pool: Option<String>,
 }
 
-pub struct EmbeddedWorker(Arc<Worker>, JoinHandle<Result<(), String>>);
+pub struct EmbeddedWorker(pub(super) Arc<Worker>, JoinHandle<Result<(), String>>);
 
 impl Embedded {
     pub async fn start(home: &Home, role: Role, keeping: &Keeping, admin_token: Option<String>) -> Result<Self> {

@@ -4,6 +4,7 @@ pub mod coordinator;
 pub mod dev;
 pub mod embedded;
 mod health;
+mod metrics;
 mod state_url;
 mod tls;
 pub mod worker;

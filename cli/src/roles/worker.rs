@@ -5,7 +5,8 @@ use std::time::Duration;
 use phaseline_proto::link::Link;
 use phaseline_worker::{Settings, Worker};
 
-use super::{checked_token, health, host_and_process};
+use super::health::Http;
+use super::{checked_token, host_and_process};
 use crate::args;
 use crate::problem::{Exit, Problem, Result};
 use crate::signals::Signals;
@@ -28,8 +29,9 @@ pub async fn serve(args: args::Worker) -> Result<Exit> {
         local_files: false,
     });
     if let Some(address) = args.http_listen {
-        let worker = worker.clone();
-        health::serve(address, None, axum::Router::new(), move || worker.is_ready()).await?;
+        let (probed, scraped) = (worker.clone(), worker.clone());
+        let registries = move || std::future::ready(vec![scraped.metrics()]);
+        Http::listen(address, None).await?.started(axum::Router::new(), move || probed.is_ready(), registries);
     }
     tracing::info!("working on the pool {} with {} slots", args.pool, args.capacity.slots);
     let told_twice = async {

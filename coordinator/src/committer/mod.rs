@@ -69,7 +69,11 @@ pub struct Request {
 
 impl From<&sqlx::Error> for Rejection {
     fn from(error: &sqlx::Error) -> Self {
-        if store::is_outage(error) { Self::Outage(error.to_string()) } else { Self::Broken(error.to_string()) }
+        match crate::keys::lack(error) {
+            Some(lack) => Self::Outage(lack.to_string()),
+            None if store::is_outage(error) => Self::Outage(format!("the state database is not available: {error}")),
+            None => Self::Broken(error.to_string()),
+        }
     }
 }
 
@@ -230,6 +234,7 @@ impl Committer {
     }
 
     fn committed(&mut self, Entry { record, effects, .. }: Entry) {
+        crate::telemetry::tell(&self.context, &record, effects.news);
         if effects.job_changed {
             self.context.watchers.changed_here(&record);
         }

@@ -27,6 +27,7 @@ pub use status::{Claim, Job, JobStatus, Settling, StepStatus, Task};
 use crate::time::Time;
 
 #[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "it is boxed whole where it waits")]
 pub enum Event {
     Claim {
         step: usize,

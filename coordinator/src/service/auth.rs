@@ -9,13 +9,14 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use phaseline_proto::{PROJECT_HEADER, trace};
+use phaseline_proto::PROJECT_HEADER;
+use phaseline_proto::trace::{self, Scope};
 use subtle::ConstantTimeEq;
 use tonic::{Code, Status};
 use tracing::Span;
 
-use super::Service;
 use super::roles::{Needs, needs};
+use super::{Service, spans};
 use crate::access::{Caller, DEFAULT_PROJECT, digest};
 
 /// How often the token of a call that is still open is looked at again.
@@ -77,18 +78,22 @@ impl Pass {
 
 /// A call that waits, or holds back its message, gains nothing from having been let in earlier.
 pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
-    let (caller, span, pass) = match gate.admit(request.uri().path(), request.headers()).await {
+    let scope = Scope::of_caller(text(request.headers(), trace::HEADER));
+    let admitted = gate.admit(request.uri().path(), request.headers(), scope.traceparent.as_deref());
+    let (caller, span, pass) = match admitted.await {
         Ok(Some(admitted)) => admitted,
         Ok(None) => return next.run(request).await,
         Err(status) => return status.into_http(),
     };
-    request.extensions_mut().insert((caller, span));
+    request.extensions_mut().insert((caller, span.clone()));
     request.extensions_mut().insert(pass.clone());
-    tokio::select! {
+    let response = tokio::select! {
         biased;
-        response = next.run(request) => response,
+        response = scope.around(next.run(request)) => response,
         status = pass.lapse() => status.into_http(),
-    }
+    };
+    spans::close(&span, &response);
+    response
 }
 
 impl Service {
@@ -110,7 +115,12 @@ impl Gate {
         Self { owner_digest: digest(&settings.admin_token), worker_digest: digest(&settings.worker_token), service }
     }
 
-    async fn admit(&self, path: &str, headers: &HeaderMap) -> Result<Option<(Caller, Span, Pass)>, Status> {
+    async fn admit(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        traceparent: Option<&str>,
+    ) -> Result<Option<(Caller, Span, Pass)>, Status> {
         let (service, method) = path.trim_start_matches('/').split_once('/').unwrap_or_default();
         let needs = needs(service, method).ok_or_else(|| Status::unimplemented("this release has no such call"))?;
         let (caller, pass) = match needs {
@@ -133,15 +143,7 @@ impl Gate {
             }
             _ => {}
         }
-        let span = tracing::info_span!(
-            "rpc",
-            otel.name = &path[1..],
-            otel.kind = "server",
-            rpc.system = "grpc",
-            rpc.service = service,
-            rpc.method = method,
-        );
-        Ok(Some((caller, trace::child_of(text(headers, trace::HEADER), span), pass)))
+        Ok(Some((caller, spans::open(&path[1..], needs, traceparent), pass)))
     }
 
     async fn caller(&self, headers: &HeaderMap) -> Result<(Caller, Pass), Status> {
@@ -169,7 +171,9 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn bearer_digest(headers: &HeaderMap) -> Result<String, Status> {
     let credentials = text(headers, header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
     let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| digest(token));
-    token.ok_or_else(|| Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`"))
+    let sent = headers.contains_key(header::AUTHORIZATION);
+    let fault = if sent { "the call's token does not follow the word `Bearer`" } else { "the call has no token" };
+    token.ok_or_else(|| Status::unauthenticated(format!("{fault}; send `authorization: Bearer <token>`")))
 }
 
 fn same(a: &str, b: &str) -> bool {

@@ -149,7 +149,7 @@ impl Service {
     /// A person's id by their name, or that of everyone for `*`.
     async fn person_id(&self, project: &str, name: &str) -> Result<i64, Status> {
         if name != "*" {
-            check_name("person", name)?;
+            access::check_spelling("person", name)?;
         }
         self.stored(self.0.store.person_id(project, name)).await?.ok_or_else(|| {
             Status::not_found(format!("the project has no person `{name}`; a person is added with their first token"))
@@ -204,7 +204,7 @@ impl From<Rejection> for Status {
             Rejection::NoSuchJob => Self::not_found("there is no job with that id; it may have passed its retention"),
             Rejection::Refused(Refused::Impossible(reason), _) => Self::failed_precondition(reason),
             Rejection::Refused(Refused::Stale, _) => Self::aborted("the attempt no longer holds its task"),
-            Rejection::Outage(problem) => Self::unavailable(format!("the state database is not available: {problem}")),
+            Rejection::Outage(problem) => Self::unavailable(problem),
             Rejection::Broken(problem) => {
                 tracing::error!("the state database failed a call: {problem}");
                 Self::internal(format!("the state database failed the call: {problem}"))

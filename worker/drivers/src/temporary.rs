@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use phaseline_spec::sql::{Bindings, Script, StatementKind};
 use phaseline_values::{BatchSource, Failure, Result, View};
-use tracing::Instrument;
 
 use crate::run::Run;
-use crate::script::span;
+use crate::spans::{in_span, span};
 use crate::statement::Sql;
 use crate::stop::Lease;
 use crate::tables::{matched_columns, unplaced};
@@ -43,7 +42,7 @@ impl Run {
         }
         for (name, source) in tables {
             let span = span(self.database.facts(), "INSERT", 0);
-            self.load_one(name, &**source).instrument(span).await.map_err(|failure| Failure {
+            in_span(span, self.load_one(name, &**source)).await.map_err(|failure| Failure {
                 message: format!("cannot load @pipelinedata(): {failure}"),
                 ..unplaced(failure)
             })?;

@@ -8,16 +8,16 @@ mod head;
 mod jobs;
 mod scripts;
 mod shapes;
+mod spans;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{from_fn, map_response};
 use axum::response::Response;
 use axum::routing::{any, get, post};
-use phaseline_proto::{MAX_REQUEST_BYTES, trace};
+use phaseline_proto::MAX_REQUEST_BYTES;
 use tonic::service::Routes;
-use tracing::Instrument;
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -37,15 +37,12 @@ pub fn router(services: Routes) -> Router {
         .route("/v4/", any(exception::unknown_path))
         .route("/v4/{*unknown}", any(exception::unknown_path))
         .route_layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .route_layer(from_fn(around))
+        .route_layer(map_response(keep_out_of_caches))
+        .route_layer(from_fn(spans::traced))
         .with_state(services)
 }
 
-/// Continues the caller's trace, and keeps answers out of caches.
-async fn around(request: Request, next: Next) -> Response {
-    let span = tracing::info_span!("http", otel.name = request.method().as_str(), otel.kind = "server");
-    let span = trace::child_of(request.headers().get(trace::HEADER).and_then(|parent| parent.to_str().ok()), span);
-    let mut response = next.run(request).instrument(span).await;
+async fn keep_out_of_caches(mut response: Response) -> Response {
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

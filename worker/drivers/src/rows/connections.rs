@@ -5,13 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use phaseline_spec::plan::Access;
 use phaseline_spec::plan::RowConnection;
 use phaseline_values::{Effect, Failure, FailureKind, Result};
-use tracing::Instrument;
 
 use super::round::Given;
 use super::{ConnectionUrls, RowStep, Step};
 use crate::driver::Health;
 use crate::run::Run;
-use crate::script::span;
+use crate::spans::{in_span, span};
 use crate::{Attempt, Databases};
 
 const MOST_OPEN: usize = 8;
@@ -71,7 +70,7 @@ impl Connections<'_> {
                 match connection {
                     Ok((url, mut run)) => {
                         let span = span(run.database.facts(), "BATCH", 0);
-                        if let Err(failure) = run.run_rows(&mut step, first..rows.start).instrument(span).await {
+                        if let Err(failure) = in_span(span, run.run_rows(&mut step, first..rows.start)).await {
                             return Err(run.fail(failure).await);
                         }
                         self.open.push_back((url, run));

@@ -23,7 +23,6 @@ use phaseline_values::notation::{InDoubt, standardised};
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, Result, View};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
 use self::input::Rows;
 pub use self::journal::Journal;
@@ -32,7 +31,7 @@ use self::program::Programs;
 pub use self::program::unreadable;
 use self::savepoints::Pace;
 use crate::run::Run;
-use crate::script::span;
+use crate::spans::{in_span, span};
 use crate::stop::unless_stopped;
 use crate::temporary::Temporary;
 use crate::{Attempt, Work};
@@ -130,7 +129,7 @@ impl Work {
     pub async fn for_each_row(&mut self, step: RowStep<'_, '_>) -> Result<u64> {
         let mut run = self.take()?;
         let span = span(run.database.facts(), "BATCH", 0);
-        let result = Box::pin(run.for_each_row(step)).instrument(span).await;
+        let result = in_span(span, Box::pin(run.for_each_row(step))).await;
         self.conclude(run, result).await
     }
 }

@@ -12,7 +12,6 @@ use phaseline_spec::plan::{TableName, WriteMode, WriteTable};
 use phaseline_spec::sql::{Bindings, StatementKind};
 use phaseline_values::row_errors::RowErrors;
 use phaseline_values::{BatchSink, BatchSource, Failure, Result, View, column};
-use tracing::Instrument;
 
 pub use self::define::matched_columns;
 use self::dialects::Publishing;
@@ -23,7 +22,7 @@ use self::upsert::Upsert;
 use crate::TableWritten;
 use crate::driver::{Facts, Table};
 use crate::run::Run;
-use crate::script::span;
+use crate::spans::{in_span, span};
 use crate::statement::Sql;
 use crate::stop::{Lease, StoppableSink};
 
@@ -55,7 +54,7 @@ impl Run {
         let query = format!("SELECT * FROM {}", table(facts, name, false).quoted);
         let mut sink = StoppableSink { sink, stop: self.attempt.stop.clone() };
         let sql = Sql::new(&query, StatementKind::Read);
-        self.statement(&sql, Some(&mut sink)).instrument(span(facts, "SELECT", 0)).await.map(drop).map_err(unplaced)
+        in_span(span(facts, "SELECT", 0), self.statement(&sql, Some(&mut sink))).await.map(drop).map_err(unplaced)
     }
 
     pub async fn write_table(
@@ -67,7 +66,7 @@ impl Run {
     ) -> Result<TableWritten> {
         let (facts, mut made) = (self.database.facts(), Made::default());
         let (table, span) = (table(facts, &target.table, target.quote_names), span(facts, "INSERT", 0));
-        match self.publish(target, source, bindings, errors, &mut made).instrument(span).await {
+        match in_span(span, self.publish(target, source, bindings, errors, &mut made)).await {
             Ok(written) => Ok(written),
             Err(failure) => Err(self.clear_up(&table, made, unplaced(failure)).await),
         }

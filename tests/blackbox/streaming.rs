@@ -40,15 +40,18 @@ fn query(amount: &str) -> String {
     format!("connection: src, sql: 'SELECT {columns} FROM generate_series(1, {ROWS}) n'")
 }
 
+fn without_times(object: &mut Value) {
+    for (_, value) in object.as_object_mut().unwrap().iter_mut().filter(|(key, _)| key.ends_with("_at")) {
+        *value = value.is_null().into();
+    }
+}
+
 /// Without what differs from one run to the next, or remarks on inferred types, of which a stream has none.
 fn lasting(report: &Report) -> Value {
     let mut phases = report.0["phases"].clone();
     for step in phases.as_array_mut().unwrap().iter_mut().flat_map(|phase| phase["steps"].as_array_mut().unwrap()) {
-        for (key, value) in step.as_object_mut().unwrap() {
-            if key.ends_with("_at") {
-                *value = value.is_null().into();
-            }
-        }
+        without_times(step);
+        step["history"].as_array_mut().into_iter().flatten().for_each(without_times);
         let notes = step.as_object_mut().unwrap().entry("notes").or_insert(Value::Array(Vec::new()));
         notes.as_array_mut().unwrap().retain(|note| !note.as_str().unwrap().contains("sorts and compares as text"));
     }

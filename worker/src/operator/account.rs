@@ -30,12 +30,14 @@ pub struct Tally {
     counts: Mutex<Counts>,
 }
 
+/// A statement's time, number and rows.
+type ByTime = (Option<u64>, u32, Option<u64>);
+
 #[derive(Default)]
 struct Counts {
     /// With the first timings.
     account: Account,
-    /// The time, number and rows of each.
-    slowest: BinaryHeap<Reverse<(Option<u64>, u32, Option<u64>)>>,
+    slowest: BinaryHeap<Reverse<ByTime>>,
     last: VecDeque<Timing>,
 }
 

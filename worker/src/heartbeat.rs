@@ -132,6 +132,7 @@ impl Worker {
         let listening = roster.listening.load(Ordering::Relaxed) && !self.draining.is_cancelled();
         let request = HeartbeatRequest {
             worker_id: roster.worker_id.clone(),
+            name: self.settings.name.clone(),
             pool: self.settings.pool.clone(),
             slots: self.settings.slots.into(),
             hungry: roster.listened_throughout.swap(listening, Ordering::Relaxed) && listening,

@@ -7,6 +7,8 @@ pub mod input;
 pub mod job_file;
 mod logs;
 
+use std::io::{Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 pub use follow::OnInterrupt;
@@ -24,6 +26,8 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:7450";
 
 /// Long enough for a failover, short enough for a mistyped address.
 const PATIENCE: Duration = Duration::from_secs(3);
+
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Client {
@@ -119,6 +123,9 @@ impl Client {
     pub fn problem(&self, status: &Status) -> Problem {
         let (addresses, message) = (self.link.addresses(), status.message());
         Problem::new(match status.code() {
+            _ if is_unanswered(status) && addresses.split(',').all(speaks_http_1) => {
+                format!("cannot use {addresses}: {NOT_GRPC}")
+            }
             _ if is_unanswered(status) => {
                 format!(
                     "no coordinator is available at {addresses}: {message}; check that one runs there, or set PHASELINE_URL"
@@ -133,6 +140,20 @@ impl Client {
             _ => message.into(),
         })
     }
+}
+
+/// A server of HTTP/1 hangs up on gRPC with no word of why, so it is asked in its own language.
+fn speaks_http_1(address: &str) -> bool {
+    let probe = || {
+        let place = address.trim().trim_start_matches("http://").trim_end_matches('/');
+        let mut places = place.to_socket_addrs().ok()?;
+        let mut socket = places.find_map(|place| TcpStream::connect_timeout(&place, PROBE_TIMEOUT).ok())?;
+        socket.set_read_timeout(Some(PROBE_TIMEOUT)).ok()?;
+        socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").ok()?;
+        let mut start = [0; 7];
+        socket.read_exact(&mut start).ok().map(|()| start)
+    };
+    probe() == Some(*b"HTTP/1.")
 }
 
 /// A variable that is set to nothing is not set.

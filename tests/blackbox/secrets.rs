@@ -56,10 +56,12 @@ fn a_planted_secret_is_in_no_log_span_report_message_export_or_row() {
         ("wrong", with_login(&maria.url, Some("nobody"))),
         ("down", format!("postgres://{closed}/dw?user=etl&password={MARK}")),
         ("lake", format!("s3://id:{MARK}@bucket?endpoint=http://{closed}&allow_http=true")),
-        ("mistyped", format!("sqlserver://{closed};user=etl;password={MARK}")),
+        ("mistyped", format!("sqlserver://etl@{closed}/dw?pwd={MARK}")),
     ] {
         seen.push(cluster.phaseline(&["connection", "add", name, &url]).exits(0).text());
     }
+    let unusable = format!("sqlserver://{closed};user=etl;password={MARK}");
+    seen.push(cluster.phaseline(&["connection", "add", "unusable", &unusable]).exits(2).text());
     cluster.phaseline(&["env", "set", "PLANTED", &planted]).exits(0);
     cluster.phaseline(&["env", "set", "LONG", &long]).exits(0);
     let token = cluster.token("ann", "admin");

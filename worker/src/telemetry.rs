@@ -45,13 +45,13 @@ impl Claimed<'_> {
     }
 
     pub fn step_ended(&self, step: &Step, span: &Span, outcome: &Result<v1::Success, v1::Failure>) {
-        let failure = match outcome {
-            Ok(success) => {
-                span.record("phaseline.rows", success.rows.cast_signed());
-                return;
-            }
-            Err(failure) => failure,
-        };
+        match outcome {
+            Ok(success) => drop(span.record("phaseline.rows", success.rows.cast_signed())),
+            Err(failure) => self.step_failed(step, span, failure),
+        }
+    }
+
+    pub fn step_failed(&self, step: &Step, span: &Span, failure: &v1::Failure) {
         trace::fail(span, error_type(failure));
         let Some(error) = &failure.error else { return };
         let statement = Some(i64::from(error.statement)).filter(|number| *number > 0);

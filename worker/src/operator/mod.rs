@@ -60,7 +60,8 @@ impl Claimed<'_> {
         attempt.enter_step(&step.name, given.secrets.values());
         attempt.say(format!("attempt {} started on {}", assignment.attempt_number, self.worker.settings.name));
         let span = self.step_span(&step);
-        let step_values = self.step_values(given, &step).await.map_err(|failure| outcome::failure(attempt, failure))?;
+        let step_values = self.step_values(given, &step).await.map_err(|failure| outcome::failure(attempt, failure));
+        let step_values = step_values.inspect_err(|failure| self.step_failed(&step, &span, failure))?;
         let bindings = Bindings {
             execution_id: &attempt.id.job_id,
             job_name: &assignment.job_name,

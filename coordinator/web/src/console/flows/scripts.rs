@@ -10,7 +10,7 @@ use phaseline_proto::v1::{
     ScriptType, SqlScript, State, UpdateScriptRequest, WaitJobRequest,
 };
 use serde::Deserialize;
-use tonic::Status;
+use tonic::{Code, Status};
 use uuid::Uuid;
 
 use super::refusal::{Fault, Refusal};
@@ -120,6 +120,10 @@ fn step_name(script: &SqlScript) -> String {
     format!("script_{}", script.id)
 }
 
+fn new_key() -> String {
+    Uuid::new_v4().to_string()
+}
+
 fn edit_of(script: &SqlScript) -> String {
     show::time(script.updated_at).unwrap_or_default().to_string()
 }
@@ -166,7 +170,7 @@ impl Draft {
 pub async fn open(viewer: Viewer, Path(place): Path<Place>) -> Page {
     let flow = get_flow(&viewer, place.flow, 0).await?;
     let (saved, rights) = (place.find(&flow)?, Rights::of(&viewer, &flow).await?);
-    let blank = || Draft { phase: ScriptType::Pre.into(), base: Uuid::new_v4().to_string(), ..Draft::default() };
+    let blank = || Draft { phase: ScriptType::Pre.into(), base: new_key(), ..Draft::default() };
     let draft = saved.map_or_else(blank, Draft::of);
     viewer.render(&Editor { viewer: &viewer, flow: &flow, saved, rights, draft, outcome: Outcome::Untried })
 }
@@ -174,10 +178,13 @@ pub async fn open(viewer: Viewer, Path(place): Path<Place>) -> Page {
 pub async fn send(Path(place): Path<Place>, Posted(viewer, mut draft): Posted<Draft>) -> Page {
     draft.sql = with_line_feeds(&draft.sql);
     let flow = get_flow(&viewer, place.flow, 0).await?;
-    let saved = place.find(&flow)?;
+    let saved = place.find(&flow).unwrap_or(None);
     let fields = draft.fields(&flow, saved);
     let refused = |status, name: &str| Outcome::Refused(Refusal::from_status(status, Some((name, &draft.sql))));
-    let outcome = if draft.validate {
+    let outcome = if place.script.is_some() && saved.is_none() {
+        draft.base = new_key();
+        Outcome::Refused(Refusal::of(Fault::new("this script has been deleted", "save again to add it as a new one")))
+    } else if draft.validate {
         validate(&viewer, fields).await.unwrap_or_else(|status| refused(status, UNSAVED))
     } else if let Some(newer) = saved.filter(|script| edit_of(script) != draft.base && !draft.matches(script)) {
         draft.base = edit_of(newer);
@@ -188,6 +195,13 @@ pub async fn send(Path(place): Path<Place>, Posted(viewer, mut draft): Posted<Dr
         match save(&viewer, place.script, fields, &draft.base).await {
             Ok(script) => {
                 return Ok(viewer.redirect(&format!("/flows/{}", flow.id), &format!("Saved {}.", step_name(&script))));
+            }
+            Err(status) if status.code() == Code::AlreadyExists => {
+                draft.base = new_key();
+                Outcome::Refused(Refusal::of(Fault::new(
+                    "this form has added a script already",
+                    "save again to add another",
+                )))
             }
             Err(status) => refused(status, &saved.map_or(UNSAVED.into(), step_name)),
         }

@@ -134,7 +134,7 @@ impl ConnectionUrls for Operator<'_> {
             _ if !answer.accepted => return Err(Failure::stopped()),
             _ if is_url && worker.settings.local_files => Ok(name.into()),
             _ if is_url => Err("on a cluster a row names a registered connection, and cannot give a URL".into()),
-            url if url.is_empty() => Err(format!("there is no connection `{name}`")),
+            url if url.is_empty() => Err(format!("there is no connection `{name}` that this job may use")),
             url => Ok(url),
         })
     }

@@ -23,7 +23,7 @@ pub async fn serve(args: args::Dev) -> Result<Exit> {
     let mut embedded = Embedded::start(&home, Role::Alone, &args.keeping, Some(token)).await?;
     let worker = embedded.start_worker(&args.capacity);
     let (drain, watched) = (embedded.coordinator.drainer(), worker.0.clone());
-        let stop = async {
+    let stop = async {
         tracing::info!("{}", way_to_console(&args, &home));
 
         tracing::info!(

@@ -102,7 +102,7 @@ fn rows_are_shown_only_with_the_grant(team: &Team) {
     assert!(!team.types(BOB, "submit job.yaml --idempotency-key monday --json").text().contains("hush"));
 }
 
-const NOTE: &str = "params: {note: {type: sql, default: \"'fine'\"}}\n";
+const NOTE: &str = "params: {note: fine}\n";
 const LOG_NOTE: &str = "INSERT INTO log VALUES (${note})";
 
 /// Bob may edit Ann's scheduled flow. Whether a change is refused or its jobs are, it never reaches the vault.
@@ -121,17 +121,18 @@ fn an_editor_cannot_steer_a_shared_flow(team: &Team) {
     // The connection of the flow's file, that of Ann's script, and what Bob types.
     let attempts = [
         ("vault", "open", "flow apply vault-stolen.yaml --name FLOW"),
-        ("vault", "open", "flow apply vault.yaml --name FLOW -p note='stolen'"),
-        ("vault", "open", "flow run FLOW -p note='stolen'"),
-        ("vault", "open", "schedule set FLOW YEARLY -p note='stolen'"),
+        ("vault", "open", "flow apply vault.yaml --name FLOW -p note=stolen"),
+        ("vault", "open", "flow run FLOW -p note=stolen"),
+        ("vault", "open", "schedule set FLOW YEARLY -p note=stolen"),
         ("vault", "open", "flow apply by-row.yaml --name FLOW"),
         ("vault", "open", "script add FLOW stolen.sql --type pre --connection vault"),
         ("vault", "open", "script change SCRIPT stolen.sql --connection vault"),
         ("open", "vault", "script change SCRIPT stolen.sql"),
+        ("open", "vault", "flow unshare FLOW ann"),
         ("open", "vault", "flow apply open-stolen.yaml --name FLOW"),
-        ("open", "vault", "flow apply open.yaml --name FLOW -p note='stolen'"),
-        ("open", "vault", "flow run FLOW -p note='stolen'"),
-        ("open", "vault", "schedule set FLOW YEARLY -p note='stolen'"),
+        ("open", "vault", "flow apply open.yaml --name FLOW -p note=stolen"),
+        ("open", "vault", "flow run FLOW -p note=stolen"),
+        ("open", "vault", "schedule set FLOW YEARLY -p note=stolen"),
     ];
     let mut stolen = Vec::new();
     for (number, (file, script, attempt)) in attempts.into_iter().enumerate() {
@@ -154,6 +155,7 @@ fn an_editor_cannot_steer_a_shared_flow(team: &Team) {
         until("the jobs to end", || {
             team.cluster.state.sql("SELECT count(*) FROM jobs WHERE finished_at IS NULL") == "0"
         });
+        types(ANN, "flow show FLOW").exits(0);
         stolen.extend(team.take_log().contains("stolen").then_some((file, attempt)));
     }
     assert_eq!(stolen, []);

@@ -3,7 +3,7 @@
 use phaseline_proto::v1::{self, Role};
 use tonic::Status;
 
-use super::check::{check_grants, check_size, source};
+use super::check::{check_grants, check_size, check_steering, source};
 use super::run::with_secrets;
 use super::{FlowKey, SavedFlow, check_access};
 use crate::access::Caller;
@@ -41,6 +41,7 @@ impl Service {
                 if stays(&project, &flow.content.file, &file) {
                     return Ok(flow.clone());
                 }
+                check_steering(&project, &flow.content, caller)?;
                 blobs.extend(self.blobs(flow.id, flow.content.script_blobs().collect()).await?);
                 self.check_scripts_fit(&project, flow, &file, &blobs)?;
                 self.check_schedule_secrets(&project, flow, &file).await?;

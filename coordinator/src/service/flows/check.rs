@@ -127,6 +127,14 @@ pub fn check_hold(project: &Project, script: &Script, caller: &Caller) -> Result
     })
 }
 
+/// A flow's file gives its scripts their parameters and datasets, so whoever changes it steers them.
+pub fn check_steering(project: &Project, flow: &Content, caller: &Caller) -> Result<(), Status> {
+    let connections = flow.scripts.iter().map(|script| script.work.connection.clone()).collect();
+    check_grants(project, &connections, &caller.person).map_err(|denied| {
+        Status::permission_denied(format!("this affects the flow's attached scripts, and {}", denied.message()))
+    })
+}
+
 pub fn check_grants(project: &Project, connections: &BTreeSet<String>, person: &Person) -> Result<(), Status> {
     let mut present = connections.iter().filter(|name| project.connections.contains_key(*name));
     present.try_for_each(|connection| check_grant(project, connection, person))

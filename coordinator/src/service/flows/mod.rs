@@ -159,6 +159,10 @@ impl FlowService for Service {
         let role = Role::try_from(message.role).ok().filter(|role| *role != Role::Admin);
         let role = role.ok_or_else(|| Status::invalid_argument("a flow is shared as viewer, runner or editor"))?;
         let person_id = self.person_id(&caller.project, &message.person).await?;
+        if person_id != caller.person.id {
+            // Or an author could be shut out while their scripts go on running.
+            check::check_steering(&*self.project(&caller.project).await?, &flow.content, &caller)?;
+        }
         let share = async {
             let mut change = self.0.store.change().await?;
             if change.hold_flow(flow.id).await? {

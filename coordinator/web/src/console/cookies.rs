@@ -3,7 +3,6 @@
 use axum::http::{HeaderMap, HeaderName, header};
 use percent_encoding::percent_decode_str;
 
-use super::Console;
 use super::show::encoded;
 
 pub const SESSION: &str = "phaseline-session";
@@ -21,12 +20,12 @@ pub struct Cookies {
 }
 
 impl Cookies {
-    pub fn new(headers: &HeaderMap, console: &Console) -> Self {
+    pub fn new(headers: &HeaderMap, port_is_tls: bool) -> Self {
         let all = |name: &str| -> Vec<_> {
             headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect()
         };
         let says = |name, word| all(name).iter().any(|value| value.to_lowercase().replace('"', "").contains(word));
-        let is_tls = console.tls || says("x-forwarded-proto", "https") || says("forwarded", "proto=https");
+        let is_tls = port_is_tls || says("x-forwarded-proto", "https") || says("forwarded", "proto=https");
         Self { sent: all("cookie").join(";"), is_tls, may_be_tls: is_tls || says("origin", "https://") }
     }
 
@@ -53,4 +52,32 @@ impl Cookies {
 fn line(secure: bool, name: &str, value: &str) -> (HeaderName, String) {
     let (prefix, flag) = if secure { (HOST_ONLY, "; Secure") } else { ("", "") };
     (header::SET_COOKIE, format!("{prefix}{name}={value}; Path=/; HttpOnly; SameSite=Lax{flag}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn under_tls_cookies_are_secure_and_only_this_hosts_are_read() {
+        for (port_is_tls, (name, value), is_secure, reads_plain) in [
+            (false, ("origin", "http://here"), false, true),
+            (true, ("accept", "*/*"), true, false),
+            (false, ("x-forwarded-proto", "HTTPS"), true, false),
+            (false, ("forwarded", "for=a;proto=\"https\""), true, false),
+            (false, ("origin", "https://here"), true, true),
+        ] {
+            let headers = [(name, value), ("cookie", "ab=0; a=1; __Host-b=x%3By; b=2")];
+            let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+            let cookies = Cookies::new(&headers, port_is_tls);
+            let line = cookies.set("b", "x;y").1;
+            assert_eq!(
+                (line.starts_with("__Host-b=x%3By;"), line.ends_with("; Secure")),
+                (is_secure, is_secure),
+                "{line}"
+            );
+            assert_eq!(cookies.get("a").as_deref(), reads_plain.then_some("1"), "{name}");
+            assert_eq!(cookies.get("b").as_deref(), Some("x;y"));
+        }
+    }
 }

@@ -77,3 +77,26 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
         (None, None) => true,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_must_come_from_the_same_origin() {
+        for (headers, wanted) in [
+            (&[("sec-fetch-site", "same-origin"), ("origin", "https://proxy.example")][..], true),
+            (&[("sec-fetch-site", "same-site"), ("origin", "http://here:7451")], false),
+            (&[("sec-fetch-site", "cross-site")], false),
+            (&[("origin", "http://here:7451")], true),
+            (&[("origin", "http://here:8000")], false),
+            (&[("origin", "null")], false),
+            (&[("origin", "http://proxy.example"), ("x-forwarded-host", "proxy.example")], true),
+            (&[], true),
+        ] {
+            let all = headers.iter().chain(&[("host", "here:7451")]);
+            let all = all.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+            assert_eq!(is_same_origin(&all), wanted, "{headers:?}");
+        }
+    }
+}

@@ -69,11 +69,13 @@ impl Filter {
 }
 
 async fn list(viewer: Viewer, Query(filter): Query<Filter>) -> Page {
-    let flows = ListFlowsRequest { page_size: FLOWS_OFFERED, ..ListFlowsRequest::default() };
-    let (found, flows) = tokio::try_join!(
-        viewer.session.call(filter.request()?, async |peer, request| peer.jobs().list_jobs(request).await),
-        viewer.session.call(flows, async |peer, request| peer.flows().list_flows(request).await),
-    )?;
+    let found =
+        viewer.session.call(filter.request()?, async |peer, request| peer.jobs().list_jobs(request).await).await?;
+    let mut flows = Vec::new();
+    if !viewer.is_refresh {
+        let request = ListFlowsRequest { page_size: FLOWS_OFFERED, ..ListFlowsRequest::default() };
+        flows = viewer.session.call(request, async |peer, request| peer.flows().list_flows(request).await).await?.flows;
+    }
     let pager = Pager::new("/jobs", &filter.query(&filter.state), &filter.page, &found.next_page_token);
-    viewer.render(&JobsPage { viewer: &viewer, filter: &filter, jobs: found.jobs, flows: flows.flows, pager })
+    viewer.render(&JobsPage { viewer: &viewer, filter: &filter, jobs: found.jobs, flows, pager })
 }

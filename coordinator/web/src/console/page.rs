@@ -104,3 +104,18 @@ pub fn local_path(path: &str) -> &str {
     let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     if is_plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/jobs" }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_of_this_site_is_returned_to() {
+        for path in ["/flows/3", "/jobs?q=a%20b&state=failed"] {
+            assert_eq!(local_path(path), path);
+        }
+        for path in ["", "flows", "//a.example", "/\\a.example", "/\t/a.example", "https://a.example", "/a\r\nb: c"] {
+            assert_eq!(local_path(path), "/jobs", "{path:?}");
+        }
+    }
+}

@@ -81,6 +81,12 @@ pub fn sentence(message: impl AsRef<str>) -> String {
     sentence
 }
 
+/// Every second part was between backticks.
+pub fn between_backticks(message: &str) -> Vec<String> {
+    let parts: Vec<String> = message.split('`').map(Into::into).collect();
+    if parts.len() % 2 == 1 { parts } else { vec![message.into()] }
+}
+
 pub fn cut(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }

@@ -39,14 +39,14 @@ pub fn routes() -> Router<Console> {
 }
 
 async fn ask(State(console): State<Console>, headers: HeaderMap, Query(fields): Query<Fields>) -> Page {
-    let cookies = Cookies::new(&headers, &console);
+    let cookies = Cookies::new(&headers, console.tls);
     let visit = cookies.get(cookies::VISIT).unwrap_or_else(|| Uuid::new_v4().to_string());
     let page = page::html(&SignIn { csrf: form::csrf(&visit), fields: &fields, refusal: None })?;
     Ok(([cookies.set(cookies::VISIT, &visit)], page).into_response())
 }
 
 async fn sign_in(State(console): State<Console>, request: Request) -> Page {
-    let cookies = Cookies::new(request.headers(), &console);
+    let cookies = Cookies::new(request.headers(), console.tls);
     let csrf = form::csrf(&cookies.get(cookies::VISIT).ok_or_else(form::forged)?);
     let fields: Fields = form::read(request, &csrf, LARGEST_FORM).await?;
     let credentials = Credentials::new(&fields.token, &fields.project);

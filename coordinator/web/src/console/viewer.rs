@@ -40,6 +40,9 @@ pub struct Viewer {
     /// What the action before this page did.
     pub notice: Option<String>,
     pub cookies: Cookies,
+    /// The script is asking, and will use only the page's live parts.
+    pub is_refresh: bool,
+
     uri: Uri,
 }
 
@@ -71,12 +74,21 @@ impl Credentials {
 
 impl Viewer {
     pub async fn of(headers: &HeaderMap, uri: &Uri, console: &Console) -> Result<Self, Status> {
-        let cookies = Cookies::new(headers, console);
+        let cookies = Cookies::new(headers, console.tls);
         let credentials = cookies.get(cookies::SESSION).and_then(|cookie| Credentials::unsealed(&cookie, console));
         let credentials = credentials.ok_or_else(|| Status::unauthenticated("you are not signed in"))?;
         let (session, caller) = credentials.open(console).await?;
-        let notice = cookies.get(cookies::NOTICE).filter(|_| !headers.contains_key(REFRESH_HEADER));
-        Ok(Self { session, caller, csrf: form::csrf(&credentials.nonce), notice, cookies, uri: uri.clone() })
+        let is_refresh = headers.contains_key(REFRESH_HEADER);
+        let notice = cookies.get(cookies::NOTICE).filter(|_| !is_refresh);
+        Ok(Self {
+            session,
+            caller,
+            csrf: form::csrf(&credentials.nonce),
+            notice,
+            cookies,
+            is_refresh,
+            uri: uri.clone(),
+        })
     }
 
     pub fn person(&self) -> &str {
@@ -112,5 +124,22 @@ impl FromRequestParts<Console> for Viewer {
 
     async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Problem> {
         Ok(Self::of(&parts.headers, &parts.uri, console).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_session_lapses() {
+        let (seal, open) = (Arc::new(str::to_owned), Arc::new(|text: &str| Some(text.to_owned())));
+        let console = Console { services: Default::default(), tls: false, seal, open };
+        let mut credentials = Credentials::new("token", "");
+        assert!(Credentials::unsealed(&credentials.sealed(&console), &console).is_some());
+        credentials.until -= SESSION_LIFE;
+        assert!(Credentials::unsealed(&credentials.sealed(&console), &console).is_none());
     }
 }

@@ -9,7 +9,7 @@ use crate::console::viewer::Viewer;
 
 const LINES_SHOWN: usize = 13;
 /// Of a list of steps in a sentence.
-pub const NAMES_SHOWN: usize = 5;
+pub const NAMES_SHOWN: usize = 4;
 
 pub struct Diagnosis<'a> {
     pub cause: &'a Shown<'a>,
@@ -21,7 +21,7 @@ pub struct Diagnosis<'a> {
     pub committed: Vec<&'a Shown<'a>>,
     pub also_failed: Vec<&'a Shown<'a>>,
     pub risky: Vec<&'a Shown<'a>>,
-    pub blocked: usize,
+    pub blocked: Vec<&'a Shown<'a>>,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -41,7 +41,7 @@ impl<'a> Diagnosis<'a> {
             committed: those(&|shown| job.purpose() == Purpose::Run && has_written(shown)),
             also_failed: those(&|shown| shown.failed_itself() && shown.position != cause.position),
             risky: those(&|shown| shown.is_risky()),
-            blocked: those(&|shown| shown.is_blocked()).len(),
+            blocked: those(&|shown| shown.is_blocked() && !shown.is_risky()),
             cause,
             error,
             detail,
@@ -56,11 +56,23 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
+    pub fn place(&self) -> String {
+        match (self.error.statement, self.detail.total_statements, self.error.line) {
+            (_, _, 0) => String::new(),
+            (statement @ 1.., total @ 2.., line) => format!(" at statement {statement} of {total}, line {line}"),
+            (_, _, line) => format!(" at line {line}"),
+        }
+    }
+
     /// For an error that brings no hint of its own.
-    pub fn advice(&self) -> &'static str {
+    pub fn advice(&self, job: &Job) -> &'static str {
         match self.error.kind() {
+            _ if job.purpose() != Purpose::Run => "Mend the job, and try it again.",
             ErrorKind::Sql => "Mend the data or the database, and rerun. A change to the SQL needs a new job.",
-            ErrorKind::Data | ErrorKind::Check => "Mend the data at its source, and rerun from the step that reads it.",
+            ErrorKind::Data | ErrorKind::Check => {
+                "Mend the data at its source, and rerun from the step that reads it. A file that was sent with the job \
+                 needs a new job."
+            }
             ErrorKind::Connection => "Check that the database can be reached, and rerun.",
             ErrorKind::Timeout => {
                 "Look for locks or load on the database, and rerun. A longer timeout needs a new job."

@@ -26,15 +26,15 @@ use super::page::Page;
 use super::viewer::Viewer;
 use super::{Console, show};
 
-const STEPS_ON_A_PAGE: usize = 100;
+const STEPS_ON_A_PAGE: usize = 50;
 /// Further warnings are folded away.
 const UNFOLDED: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Place {
-    /// Of the steps, from 1.
-    page: usize,
+    /// Of the steps, from 1. By default, that of the cause.
+    page: Option<usize>,
 }
 
 #[derive(Template)]
@@ -75,7 +75,8 @@ async fn overview(viewer: Viewer, Path(id): Path<String>, Query(place): Query<Pl
     let (diagnosis, log, rights) =
         tokio::try_join!(Diagnosis::of(&viewer, &job, &all), Log::end(&viewer, &job), Rights::over(&viewer, &job))?;
     let pages = all.len().div_ceil(STEPS_ON_A_PAGE).max(1);
-    let page = place.page.clamp(1, pages);
+    let cause = diagnosis.as_ref().map_or(0, |found| found.cause.position);
+    let page = place.page.unwrap_or(cause / STEPS_ON_A_PAGE + 1).clamp(1, pages);
     let steps = all.chunks(STEPS_ON_A_PAGE).nth(page - 1).unwrap_or_default();
     viewer.render(&JobPage {
         viewer: &viewer,

@@ -20,7 +20,9 @@ pub struct Column<'a> {
 pub fn columns<'a>(job: &'a Job, all: &'a [Shown<'a>]) -> Vec<Column<'a>> {
     let columns = job.phases.iter().zip(all.chunk_by(|_, next| !next.opens_phase)).map(|(phase, own)| {
         let mut steps: Vec<_> = own.iter().collect();
-        steps.sort_by_key(|shown| (!shown.is_cause, !shown.failed_itself(), shown.step.state() != State::Running));
+        let urgency = |shown: &Shown| (!shown.is_cause, !shown.failed_itself(), shown.step.state() != State::Running);
+        let focus = own.iter().min_by_key(|shown| urgency(shown)).map_or(0, |shown| shown.position);
+        steps.sort_by_key(|shown| (urgency(shown), shown.position.abs_diff(focus)));
         steps.truncate(STEPS_IN_A_COLUMN);
         steps.sort_by_key(|shown| shown.position);
         let is_blocked = phase.state() == State::Failed && !own.iter().any(Shown::failed_itself);

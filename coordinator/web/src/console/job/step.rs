@@ -8,6 +8,7 @@ use tonic::Status;
 use super::Named;
 use super::actions::Rights;
 
+use super::log::Log;
 use super::timeline::Timeline;
 use crate::console::page::Page;
 use crate::console::show::{self, Line};
@@ -29,6 +30,8 @@ struct StepPage<'a> {
     viewer: &'a Viewer,
     job: &'a Job,
     rights: Rights,
+    offers_rejected_rows: bool,
+
     shown: &'a Shown<'a>,
 
     step: &'a Step,
@@ -84,9 +87,10 @@ impl<'a> Shown<'a> {
 
     /// The mean over the attempt under way.
     pub fn rate(&self) -> Option<String> {
-        let attempt = self.step.history.last().filter(|_| self.step.state() == State::Running && self.step.rows > 0)?;
+        let attempt = self.step.history.last().filter(|_| self.step.state() == State::Running)?;
         let micros = show::elapsed(attempt.started_at, attempt.finished_at)?.max(1);
-        Some(format!("{}/s", show::count((self.step.rows as f64 * 1e6 / micros as f64).round())))
+        let rate = (self.step.rows as f64 * 1e6 / micros as f64).round();
+        (rate > 0.0).then(|| format!("{}/s", show::count(rate)))
     }
 
     fn kind(&self) -> Option<ErrorKind> {
@@ -121,5 +125,16 @@ pub async fn page(viewer: Viewer, Path(id): Path<String>, Query(Named { name }):
     let (step, detail) = (shown.step, detail(&viewer, &job, shown.step).await?);
     let (lines, timeline) = (listing(step, &detail), Timeline::of([step]));
     let rights = Rights::over(&viewer, &job).await?;
-    viewer.render(&StepPage { viewer: &viewer, job: &job, rights, shown, step, detail, lines, timeline })
+    let offers_rejected_rows = step.has_rejected_rows && Log::end(&viewer, &job).await?.withheld.is_none();
+    viewer.render(&StepPage {
+        viewer: &viewer,
+        job: &job,
+        rights,
+        offers_rejected_rows,
+        shown,
+        step,
+        detail,
+        lines,
+        timeline,
+    })
 }

@@ -7,8 +7,7 @@ const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle
 const formats = {
   clock: new Intl.DateTimeFormat(undefined, clock),
   thisYear: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...clock }),
-    otherYear: new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", ...clock }),
-
+  otherYear: new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", ...clock }),
   whole: new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" }),
 };
 

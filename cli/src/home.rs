@@ -52,7 +52,7 @@ impl Home {
         self.secret(DEV_TOKEN)
     }
 
-        pub fn dev_token_file(&self) -> PathBuf {
+    pub fn dev_token_file(&self) -> PathBuf {
         self.0.join(DEV_TOKEN)
     }
 

@@ -11,7 +11,6 @@ const FORMAT: &str = "1";
 const SALT_PLACE: &str = "fingerprints";
 pub const SESSION_PLACE: &str = "console session";
 
-
 /// One key or several, newest first.
 #[derive(Clone)]
 pub struct SecretKey(Vec<[u8; 32]>);

@@ -31,10 +31,9 @@ type Cipher<T> = Arc<dyn Fn(&str) -> T + Send + Sync>;
 pub struct Console {
     pub services: Routes,
     /// The port itself speaks TLS.
-        pub tls: bool,
+    pub tls: bool,
     pub seal: Cipher<String>,
     pub open: Cipher<Option<String>>,
-
 }
 
 pub fn router(console: Console) -> Router {
@@ -42,9 +41,8 @@ pub fn router(console: Console) -> Router {
         .route("/", get(Redirect::to("/jobs")))
         .merge(assets::routes())
         .merge(sign_in::routes())
-                .merge(jobs::routes())
+        .merge(jobs::routes())
         .merge(job::routes())
-
         .merge(flows::routes())
         .merge(connections::routes())
         .merge(fleet::routes())

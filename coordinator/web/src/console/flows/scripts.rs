@@ -181,12 +181,14 @@ pub async fn send(Path(place): Path<Place>, Posted(viewer, mut draft): Posted<Dr
     let saved = place.find(&flow).unwrap_or(None);
     let fields = draft.fields(&flow, saved);
     let refused = |status, name: &str| Outcome::Refused(Refusal::from_status(status, Some((name, &draft.sql))));
-    let outcome = if place.script.is_some() && saved.is_none() {
+    // Only an editor hears of a clash with another edit; others get the refusal of the service.
+    let (edited, is_editor) = (saved.filter(|script| !draft.matches(script)), flow.access() >= Role::Editor);
+    let outcome = if is_editor && place.script.is_some() && saved.is_none() {
         draft.base = new_key();
         Outcome::Refused(Refusal::of(Fault::new("this script has been deleted", "save again to add it as a new one")))
     } else if draft.validate {
         validate(&viewer, fields).await.unwrap_or_else(|status| refused(status, UNSAVED))
-    } else if let Some(newer) = saved.filter(|script| edit_of(script) != draft.base && !draft.matches(script)) {
+    } else if let Some(newer) = edited.filter(|script| is_editor && edit_of(script) != draft.base) {
         draft.base = edit_of(newer);
         let who = newer.updater.as_ref().map_or("someone", |person| &person.name);
         let message = format!("this script was changed by {who} after you opened it");

@@ -24,8 +24,8 @@ pub struct Cluster {
     pub state: Database,
     /// The processes' working folder; the dataset store is `data` in it.
     pub folder: Folder,
-    /// Those that a worker has been started for, besides the default one.
-    pools: Vec<String>,
+    /// Those besides the default one whose queues go with the cluster. Starting a worker adds its pool.
+    pub pools: Vec<String>,
 }
 
 impl Cluster {

@@ -81,8 +81,16 @@ impl Client {
     pub async fn find(JobRef { id, server }: &JobRef) -> Result<Found> {
         let request = GetJobRequest { id: id.clone() };
         let get = async |peer: Peer| peer.jobs().get_job(request.clone()).await;
-        if let Some(home) = Home::find(&server.home).ok().filter(|home| home.runs_database().exists()) {
-            let embedded = Embedded::onlooker(&home).await?;
+        let local = match Home::find(&server.home).ok().filter(|home| home.runs_database().exists()) {
+            None => None,
+            Some(home) => match Embedded::onlooker(&home).await {
+                Ok(embedded) => Some((home, embedded)),
+                // A damaged file here must not keep anyone from a job on the cluster.
+                Err(_) if server.is_meant() => None,
+                Err(error) => return Err(error.into()),
+            },
+        };
+        if let Some((home, embedded)) = local {
             let client = embedded.client.clone();
             match client.try_call(get).await {
                 Ok(job) => return Ok(Found { client, job, local: Some((home, embedded)) }),

@@ -31,6 +31,7 @@ fn main() -> ExitCode {
     }
     let runtime = runtime.enable_all().build().expect("the system has room for a few threads");
     runtime.spawn(allocator::trim_now_and_then());
+    runtime.spawn(signals::end_process_one());
     let exit = runtime.block_on(async {
         let telemetry = telemetry::start(&command);
         let exit =
@@ -76,5 +77,6 @@ async fn perform(command: Command) -> Result<Exit> {
         Command::Dev(args) => roles::dev::serve(args).await,
         Command::Coordinator(args) => roles::coordinator::serve(args).await,
         Command::Worker(args) => roles::worker::serve(args).await,
+        Command::Probe { url } => commands::probe::probe(url).await,
     }
 }

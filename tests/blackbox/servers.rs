@@ -72,7 +72,9 @@ fn both_roles_tell_being_alive_from_being_ready() {
     for (address, ready) in [(&coordinator, 200), (&worker, 200), (&cut_off, 503)] {
         until("readiness", || http_status(address, "/readyz") == Some(ready));
         assert_eq!(http_status(address, "/healthz"), Some(200));
+        cluster.folder.phaseline(&["probe", &format!("http://{address}/readyz")]).exits(i32::from(ready != 200));
     }
+    cluster.folder.phaseline(&["probe", &format!("http://{}/readyz", closed.address())]).exits(1).says("refused");
 
     cluster.coordinators[0].signal("TERM");
     cluster.coordinators[0].wait().exits(0);

@@ -91,6 +91,11 @@ pub enum Command {
     Coordinator(Coordinator),
     /// Serve as a worker of a cluster
     Worker(Worker),
+    /// Exit with 0 if a health address answers well, and otherwise with 1
+    Probe {
+        #[arg(default_value = "http://127.0.0.1:7451/readyz")]
+        url: url::Url,
+    },
 }
 
 impl Command {

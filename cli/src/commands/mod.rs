@@ -12,6 +12,7 @@ pub mod key;
 pub mod list;
 pub mod logs;
 pub mod look;
+pub mod probe;
 pub mod project;
 pub mod run;
 pub mod schedule;

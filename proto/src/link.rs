@@ -13,6 +13,7 @@ use tonic::{Code, Response, Status};
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
+use crate::channel::Line;
 use crate::tls::ClientTls;
 use crate::v1::access_service_client::AccessServiceClient;
 use crate::v1::connection_service_client::ConnectionServiceClient;
@@ -105,8 +106,10 @@ impl Peer {
 #[derive(Clone)]
 pub struct Link {
     peers: Arc<[Peer]>,
-    /// Calls stay with one coordinator until it fails.
-    current: Arc<AtomicUsize>,
+    /// Under each peer, unless that is in this process.
+    lines: Arc<[Arc<Line>]>,
+    /// Calls stay with one address until it fails. This counts the moves.
+    turn: Arc<AtomicUsize>,
     addresses: Arc<str>,
 }
 
@@ -118,21 +121,23 @@ impl Link {
 
     /// With a private authority or a client certificate, for `https://` addresses.
     pub fn remote_with(addresses: &str, token: &str, tls: &ClientTls) -> Result<Self, String> {
-        let peers = addresses.split(',').map(str::trim).filter(|address| !address.is_empty());
-        let peers = peers.map(|address| Peer::new(channel::open(address, tls)?, token));
-        let peers = peers.collect::<Result<Arc<[_]>, _>>()?;
+        let lines = addresses.split(',').map(str::trim).filter(|address| !address.is_empty());
+        let lines = lines.map(|address| channel::open(address, tls).map(Arc::new)).collect::<Result<Arc<[_]>, _>>()?;
+        let peer = |line: Arc<Line>| Peer::new(tower::service_fn(move |call| line.channel().oneshot(call)), token);
+        let peers = lines.iter().cloned().map(peer).collect::<Result<Arc<[_]>, _>>()?;
         if peers.is_empty() {
             return Err("no coordinator address was given; write it as http://HOST:7450".into());
         }
-        let current = Arc::new(AtomicUsize::new(fastrand::usize(..peers.len())));
-        Ok(Self { peers, current, addresses: addresses.into() })
+        let turn = Arc::new(AtomicUsize::new(fastrand::usize(..peers.len())));
+        Ok(Self { peers, lines, turn, addresses: addresses.into() })
     }
 
     /// A coordinator in this process, called with no socket between.
     pub fn in_process(routes: Routes, token: &str) -> Result<Self, String> {
         Ok(Self {
             peers: [Peer::new(routes, token)?].into(),
-            current: Arc::default(),
+            lines: Arc::default(),
+            turn: Arc::default(),
             addresses: "this process".into(),
         })
     }
@@ -160,16 +165,21 @@ impl Link {
         let (mut first_failure, mut pause) = (None, FIRST_PAUSE);
         loop {
             let mut last = Status::ok("");
-            for _ in 0..self.peers.len() {
-                let index = self.current.load(Ordering::Relaxed);
+            // A lone address is tried twice: a call that meets the end of an aged connection is no outage.
+            for _ in 0..self.peers.len().max(2) {
+                let turn = self.turn.load(Ordering::Relaxed);
+                let index = turn % self.peers.len();
                 match call(self.peers[index].clone()).await {
                     Err(status) if status.source().is_some() => last = unanswered(status.message()),
                     Err(status) if is_outage(&status) => last = status,
                     answer => return answer.map(Response::into_inner),
                 }
-                let next = (index + 1) % self.peers.len();
                 // Another call may have moved on already.
-                let _ = self.current.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed);
+                if self.turn.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+                    && let Some(line) = self.lines.get(index)
+                {
+                    line.redial();
+                }
             }
             if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience {
                 return Err(last);

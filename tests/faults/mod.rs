@@ -10,6 +10,7 @@ mod in_doubt;
 mod procedures;
 mod rerun;
 mod retention;
+mod rollout;
 mod schedules;
 mod settling;
 mod sqlite;

@@ -11,7 +11,7 @@ use crate::blackbox::schedules::{count, drained, ticking};
 use crate::harness::{Cluster, Database, PATIENCE, runtime, until};
 
 /// Ticks that have no row between the first and the last, and rows too many.
-fn gaps_and_repeats(db: &Database, label: &str) -> (usize, usize) {
+pub fn gaps_and_repeats(db: &Database, label: &str) -> (usize, usize) {
     let counts = db.sql(&format!(
         "SELECT extract(epoch FROM max(at) - min(at))::int + 1 - count(DISTINCT at), count(*) - count(DISTINCT at)
          FROM ticks WHERE label = '{label}'"

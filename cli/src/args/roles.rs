@@ -81,6 +81,9 @@ pub struct Listen {
     /// Serve beyond loopback without TLS, though tokens and connection secrets then travel unencrypted
     #[arg(long, env = "PHASELINE_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     pub allow_plaintext: bool,
+    /// How long a gRPC connection takes new calls, so that callers spread over the coordinators behind one address
+    #[arg(long, env = "PHASELINE_CONNECTION_AGE", default_value = "1m", value_name = "TIME", value_parser = at_least_a_second)]
+    pub connection_age: Duration,
 }
 
 #[derive(Args)]

@@ -108,7 +108,10 @@ pub(super) async fn listen(
     );
     tracing::info!("serving gRPC on {}", listener.local_addr()?);
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
-    let (server, closed) = (Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)), closed.map(drop));
+    // With no grace set, calls and watches that are under way on an aged connection go on to their end.
+    let server =
+        Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).max_connection_age(listen.connection_age);
+    let closed = closed.map(drop);
     let mut serving = match listen.grpc_tls() {
         Some(port) => {
             tokio::spawn(server.serve_with_incoming_shutdown(routes, port.listen(listener)?.incoming(), closed))

@@ -89,6 +89,15 @@ fn submit_prints_an_id_that_watch_follows_and_download_takes() {
 }
 
 #[test]
+fn damaged_local_state_does_not_hide_a_job_on_the_cluster() {
+    let cluster = Cluster::start(1, 0);
+    let id = cluster.submit(TINY_JOB);
+    cluster.folder.write(".home/runs.db", "not a database");
+    cluster.phaseline(&["cancel", &id]).exits(0);
+    assert_eq!(cluster.wait(&id).0["state"], "cancelled");
+}
+
+#[test]
 fn list_goes_past_one_page_and_keeps_local_runs_apart() {
     let cluster = Cluster::start(1, 0);
     let mut submitted = super::grpc::submit_many(&cluster, 1003);

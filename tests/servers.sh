@@ -31,6 +31,15 @@ install_package() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${@:3}" "$1" >/dev/null
 }
 
+# The arguments are the folder, the package, and the variable that could name one instead.
+install_from_conda() {
+  command -v micromamba >/dev/null || {
+    echo "$2 is missing, and so is micromamba, which would fetch it: install either, or set $3" >&2
+    exit 1
+  }
+  micromamba create --yes --quiet --prefix "$1" --channel conda-forge "$2" >/dev/null
+}
+
 install_chromium() {
   command -v chromium >/dev/null || install_package chromium PHASELINE_TEST_CHROMIUM --no-install-recommends
 }
@@ -73,9 +82,10 @@ serve() {
   exit 1
 }
 
+# The argument, if any, is the folder of its programs.
 start_postgres() {
-  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_package postgresql PHASELINE_TEST_POSTGRES_URL
-  postgres_bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+  compgen -G "${1:-/usr/lib/postgresql/*/bin}/initdb" >/dev/null || install_package postgresql PHASELINE_TEST_POSTGRES_URL
+  postgres_bin=${1:-$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
   local port
   port=$(free_port)
   in_scratch "$postgres_bin/initdb" -D postgres -U phaseline -A trust -E UTF8 --locale=C --no-sync >/dev/null
@@ -99,12 +109,7 @@ start_mariadb() {
 install_minio() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/phaseline/minio
   minio=$(command -v minio || echo "$prefix/bin/minio")
-  [ ! -x "$minio" ] || return 0
-  command -v micromamba >/dev/null || {
-    echo "minio is missing, and so is micromamba, which would fetch it: install either, or set PHASELINE_TEST_S3_URL" >&2
-    exit 1
-  }
-  micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge minio-server >/dev/null
+  [ -x "$minio" ] || install_from_conda "$prefix" minio-server PHASELINE_TEST_S3_URL
 }
 
 start_minio() {

@@ -1,6 +1,6 @@
 //! Webhooks. Every address here is that of a receiver of the test's own, on loopback.
 
-mod receiver;
+pub mod receiver;
 
 use std::collections::BTreeSet;
 use std::process::Command;

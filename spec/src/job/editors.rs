@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::flow::RunsOn;
-use super::values::Type;
 use super::{JOB_KEYS, files, kind, params, per_row, publish, schema, sql_step, step};
 use crate::plan::Phase;
+use crate::sql::Type;
 
 /// A key, what it takes, and what it means.
 type Entry = (&'static str, fn() -> Value, &'static str);

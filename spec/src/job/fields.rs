@@ -2,7 +2,6 @@
 
 use super::Reader;
 use crate::diagnostic::{Fault, nearest, shown};
-
 use crate::yaml::{Entry, Mark, Node, Value, no_break_space};
 
 /// A known key with its value.

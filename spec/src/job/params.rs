@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use super::Reader;
 use super::fields::{Field, Fields};
 use super::flow::Declared;
-use super::values::{Type, is_identifier};
+use super::values::is_identifier;
 use crate::diagnostic::{Fault, Faults, nearest, shown};
-use crate::sql::{Parameter, Value};
+use crate::sql::{Parameter, Type, Value};
 use crate::yaml::{self, Entry, Mark, Node};
 
 pub const PARAMETER_KEYS: &[&str] = &["type", "default", "secret"];

@@ -4,20 +4,7 @@ use jiff::civil::Time;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
-use crate::sql::Value;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Type {
-    Text,
-    Int,
-    Decimal,
-    Boolean,
-    Date,
-    Timestamp,
-    Name,
-    List,
-    Sql,
-}
+use crate::sql::{Type, Value};
 
 impl Type {
     pub const NAMED: [(&str, Self); 9] = [
@@ -40,14 +27,9 @@ impl Type {
     pub fn stand_in(self, now: &jiff::ZonedDateTime) -> Value {
         match self {
             Self::Text => Value::Text("1".into()),
-            Self::Int => Value::Int("1".into()),
-            Self::Decimal => Value::Decimal("1".into()),
-            Self::Boolean => Value::Boolean(true),
-            Self::Date => Value::Date(now.date()),
-            Self::Timestamp => Value::Timestamp(now.clone()),
             Self::Name => Value::Name("x".into()),
             Self::List => Value::List(vec![Self::Text.stand_in(now)]),
-            Self::Sql => Value::Sql("x".into()),
+            _ => self.sample(now),
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::Suffix;
 use super::literal::{self, Site};
 use super::rules::Rules;
+use super::types::Type;
 use super::{Bindings, StepValue, Value, is_false};
 
 /// A stretch of a statement's text that holds a stand-in of the right shape.
@@ -35,60 +36,6 @@ pub(super) enum Source {
     Text(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Type {
-    Text,
-    Int,
-    Decimal,
-    Boolean,
-    Date,
-    Timestamp,
-    Name,
-}
-
-impl Type {
-    /// Lists and SQL text shape a statement, so they cannot wait until it runs.
-    pub fn of(value: &Value) -> Option<Self> {
-        Some(match value {
-            Value::Text(_) => Self::Text,
-            Value::Int(_) => Self::Int,
-            Value::Decimal(_) => Self::Decimal,
-            Value::Boolean(_) => Self::Boolean,
-            Value::Date(_) => Self::Date,
-            Value::Timestamp(_) => Self::Timestamp,
-            Value::Name(_) => Self::Name,
-            Value::List(_) | Value::Sql(_) => return None,
-        })
-    }
-
-    /// A value that fits wherever the type does.
-    pub fn sample(self, now: &jiff::ZonedDateTime) -> Value {
-        match self {
-            Self::Text => Value::Text("a".into()),
-            Self::Int => Value::Int("1".into()),
-            Self::Decimal => Value::Decimal("1".into()),
-            Self::Boolean => Value::Boolean(true),
-            Self::Date => Value::Date(now.date()),
-            Self::Timestamp => Value::Timestamp(now.clone()),
-            Self::Name => Value::Name("a".into()),
-        }
-    }
-
-    /// The reverse of [`Value::text`].
-    fn read(self, text: &str) -> Option<Value> {
-        Some(match self {
-            Self::Text => Value::Text(text.into()),
-            Self::Int => Value::Int(text.into()),
-            Self::Decimal => Value::Decimal(text.into()),
-            Self::Boolean => Value::Boolean(text.parse().ok()?),
-            Self::Date => Value::Date(text.parse().ok()?),
-            Self::Timestamp => Value::Timestamp(jiff::ZonedDateTime::strptime("%Y-%m-%d %H:%M:%S%.f%:z", text).ok()?),
-            Self::Name => Value::Name(text.into()),
-        })
-    }
-}
-
 impl Hole {
     pub fn range(&self) -> Range<usize> {
         self.span.0..self.span.1
@@ -111,7 +58,7 @@ impl Hole {
             Source::Text(text) => ("a value".into(), Value::Text(text.clone())),
             Source::Secret(name, of_type) => {
                 let text = bindings.secrets.get(name).ok_or_else(|| format!("the secret {name} has no value"))?;
-                let value = of_type.read(text).ok_or_else(|| format!("the secret {name} does not fit its type"))?;
+                let value = of_type.value_of(text).ok_or_else(|| format!("the secret {name} does not fit its type"))?;
                 (format!("${{{name}}}"), value)
             }
             Source::Step(wanted, suffix) => {

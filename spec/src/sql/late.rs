@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::hole::Type;
 use super::lexer::Tokens;
 use super::parse::Reading;
+use super::types::Type;
 use super::{Dialect, Origin, Parameter, Scope, Script, Value, expand};
 use crate::Diagnostic;
 

@@ -31,6 +31,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod token;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,6 +45,7 @@ pub use self::listing::Listing;
 pub use self::reach::Reach;
 use self::rewrite::Rewritten;
 pub use self::token::expand;
+pub(crate) use self::types::Type;
 
 /// The most that a script may hold, with its parameters in place.
 pub const MAX_SCRIPT_BYTES: usize = 128 << 20;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::memchr2_iter;
 
-use super::hole::{Hole, Source, Type};
+use super::hole::{Hole, Source};
 use super::lexer::{Lexeme, Lexer, Shape, Style, Tokens, is_name_byte};
 use super::literal::{self, Site};
 use super::parse::Reading;
@@ -15,6 +15,7 @@ use super::rewrite::Edit;
 use super::routine::Routine;
 use super::surroundings::Surroundings;
 use super::token::{self, Meaning};
+use super::types::Type;
 use super::{Fault, MAX_SCRIPT_BYTES, MAX_TOKENS, TemporaryTable, Value, bind, declared};
 
 #[derive(Clone, Copy)]

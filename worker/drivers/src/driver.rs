@@ -176,6 +176,16 @@ pub enum Health {
     DiedIdle,
 }
 
+/// What a session keeps in mind from one piece of work to the next.
+#[derive(Default)]
+pub struct Wear {
+    /// It has lain in the pool and not answered since.
+    pub unheard: bool,
+    pub died_idle: bool,
+    /// It holds something that no reset removes.
+    pub spent: bool,
+}
+
 pub struct Table {
     /// Each part of the name as the database knows it, outermost first.
     pub parts: Vec<String>,

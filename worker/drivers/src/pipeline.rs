@@ -14,6 +14,9 @@ use crate::driver::Executed;
 use crate::spool::Spool;
 use crate::statement::Sql;
 
+/// As the compiler writes a `?column?` in T-SQL, before its number.
+pub const TSQL_PLACEHOLDER: &str = "@phaseline_";
+
 /// What one placeholder stands for, in each row of a batch.
 pub struct Parameter {
     /// As they were written.

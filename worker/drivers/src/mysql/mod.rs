@@ -6,6 +6,7 @@ mod encode;
 mod engines;
 mod errors;
 mod facts;
+mod kill;
 mod link;
 mod load;
 mod reach;

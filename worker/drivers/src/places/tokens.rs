@@ -2,7 +2,7 @@
 
 use phaseline_spec::sql::Dialect;
 
-use crate::tds::bind::PLACEHOLDER;
+use crate::pipeline::TSQL_PLACEHOLDER;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -78,7 +78,7 @@ pub fn parts(mut name: &str) -> Vec<String> {
 
 /// The length of what `text` starts with. A comment has no shape.
 fn first(text: &str, is_oracle: bool) -> (usize, Option<Shape>) {
-    let numbered = text.strip_prefix(if is_oracle { ":" } else { PLACEHOLDER }).unwrap_or_default();
+    let numbered = text.strip_prefix(if is_oracle { ":" } else { TSQL_PLACEHOLDER }).unwrap_or_default();
     let digits = numbered.bytes().take_while(u8::is_ascii_digit).count();
     if let Ok(number @ 1..) = numbered[..digits].parse::<usize>() {
         return (text.len() - numbered.len() + digits, Some(Shape::Value(number - 1)));

@@ -17,7 +17,7 @@ use super::connect::{CHECK_CLIENT, Link};
 use super::pipeline::{self, Exchange, Running, Statements};
 use super::wire::{self, Answer};
 use super::{data, errors, facts};
-use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table};
+use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, Wear};
 use crate::pipeline::{Answers, Pipeline, Template};
 use crate::pool::lock;
 use crate::statement::Sql;
@@ -41,11 +41,7 @@ const DISCARD: &str = "CLOSE ALL;RESET SESSION AUTHORIZATION;RESET ROLE;RESET AL
 pub struct PostgresSession {
     link: Link,
     database: Arc<str>,
-    /// It has lain in the pool and not answered since.
-    unheard: bool,
-    died_idle: bool,
-    /// It holds something that no reset removes.
-    spent: bool,
+    wear: Wear,
     work: Work,
 }
 
@@ -72,7 +68,7 @@ struct Work {
 
 impl PostgresSession {
     pub fn new(link: Link, database: Arc<str>) -> Self {
-        Self { link, database, unheard: false, died_idle: false, spent: false, work: Work::default() }
+        Self { link, database, wear: Wear::default(), work: Work::default() }
     }
 
     fn access(&self) -> Option<Access> {
@@ -123,9 +119,9 @@ impl PostgresSession {
             answer.read(messages).await.map(|()| reset)
         };
         let outcome = exchange.await.map(|reset| self.work.reset = reset);
-        let first = std::mem::take(&mut self.unheard);
+        let first = std::mem::take(&mut self.wear.unheard);
         outcome.map_err(|error| {
-            self.died_idle =
+            self.wear.died_idle =
                 first && answer.completed == 0 && errors::is_loss(&error) && started.elapsed() < DEAD_ON_ARRIVAL;
             errors::in_statement(&error, &self.database, sql, preamble.len())
         })
@@ -138,7 +134,7 @@ impl PostgresSession {
     /// Sends the preamble by itself. A pooled connection proves to be alive here, before anything that could commit.
     async fn make_way(&mut self, next: Option<&Sql<'_>>) -> Result<()> {
         let preamble = self.preamble(next);
-        if preamble.is_empty() && !self.unheard { Ok(()) } else { self.send_own(&preamble).await }
+        if preamble.is_empty() && !self.wear.unheard { Ok(()) } else { self.send_own(&preamble).await }
     }
 
     async fn exchange(&mut self) -> Result<Exchange> {
@@ -165,7 +161,7 @@ impl PostgresSession {
         }
         // A setting of the user's own, such as `app.tenant`, stays defined for as long as the session lasts.
         let own_setting = sql.is(&["SET"]) && sql.text.contains('.') || sql.mentions("set_config");
-        self.spent |= own_setting || sql.is(&["LOAD"]);
+        self.wear.spent |= own_setting || sql.is(&["LOAD"]);
     }
 
     /// Completes a statement's outcome.
@@ -202,7 +198,7 @@ impl PostgresSession {
             _ => wire::copy_out(&self.link.client, sql.text).await,
         };
         // A failed COPY can leave tokio-postgres out of step with the server.
-        self.spent |= copied.is_err();
+        self.wear.spent |= copied.is_err();
         let copied = copied.map_err(|error| errors::in_statement(&error, &self.database, sql.text, 0))?;
         // The SELECT fails if the COPY did after its last row, where COMMIT alone would roll back quietly.
         self.send_own(if own_transaction { "SELECT;COMMIT" } else { "SELECT" }).await?;
@@ -226,7 +222,7 @@ impl PostgresSession {
         if answer.completed < statements.len() {
             return outcome;
         }
-        self.spent |= outcome.is_err();
+        self.wear.spent |= outcome.is_err();
         self.work.in_transaction = false;
         Ok(())
     }
@@ -366,7 +362,7 @@ impl Session for PostgresSession {
 
     async fn load(&mut self, table: &Table, columns: SchemaRef, batches: BatchStream) -> Result<u64> {
         data::load(&self.link.client, &table.quoted, columns, batches).await.map_err(|error| {
-            self.spent = true;
+            self.wear.spent = true;
             let row = if let data::Error::Server(error) = &error { errors::copied_row(error) } else { None };
             let failure = self.data_failure(error);
             match row.filter(|_| failure.kind == FailureKind::Sql) {
@@ -413,7 +409,7 @@ impl Session for PostgresSession {
     async fn rollback(&mut self) -> Result<()> {
         // Outside a transaction the server warns, which is nothing to the user.
         *lock(&self.link.observer) = None;
-        if self.died_idle && self.access() == Some(Access::Autocommit) {
+        if self.wear.died_idle && self.access() == Some(Access::Autocommit) {
             return Ok(());
         }
         self.end(&["ROLLBACK"], &mut Answer::default()).await
@@ -423,7 +419,7 @@ impl Session for PostgresSession {
         let mut answer = Answer::keeping_rows();
         let outcome = self.send(&statements.join(";"), "", &mut answer).await;
         if outcome.is_err() && !self.work.in_transaction {
-            self.spent |= self.send_own("ROLLBACK").await.is_err();
+            self.wear.spent |= self.send_own("ROLLBACK").await.is_err();
         }
         outcome.map(|()| answer.rows).map_err(|failure| Failure { place: None, ..failure })
     }
@@ -441,7 +437,7 @@ impl Session for PostgresSession {
 
     fn health(&self) -> Health {
         match self.link.client.is_closed() {
-            closed if self.died_idle || closed && self.unheard => Health::DiedIdle,
+            closed if self.wear.died_idle || closed && self.wear.unheard => Health::DiedIdle,
             true => Health::Closed,
             false => Health::Open,
         }
@@ -450,14 +446,14 @@ impl Session for PostgresSession {
     async fn reset(&mut self) -> bool {
         *lock(&self.link.observer) = None;
         let work = std::mem::take(&mut self.work);
-        if self.spent {
+        if self.wear.spent {
             return false;
         }
         let clean = match work.reset {
             Some(reset) => Answer::default().read(reset).await.is_ok(),
             None => work.opening.is_none() || self.link.pooled || self.send_own(RESET).await.is_ok(),
         };
-        self.unheard = true;
+        self.wear.unheard = true;
         clean
     }
 }

@@ -11,10 +11,7 @@ use phaseline_values::{Failure, Misfit, Result, calendar, column, convert};
 use tiberius::ColumnData;
 
 use super::types::{MOST_BYTES, MOST_SECOND_DIGITS, VENDOR, column_type};
-use crate::pipeline::Parameter;
-
-/// As the compiler writes a `?column?`, before its number.
-pub const PLACEHOLDER: &str = "@phaseline_";
+use crate::pipeline::{Parameter, TSQL_PLACEHOLDER};
 
 /// A call of `sp_executesql`, itself with parameters, so that no name of tiberius's can clash with the script's.
 pub struct Bound {
@@ -41,19 +38,19 @@ impl Bound {
 }
 
 fn declarations(types: impl IntoIterator<Item = String>) -> String {
-    let each = types.into_iter().zip(1..).map(|(declared, number)| format!("{PLACEHOLDER}{number} {declared}"));
+    let each = types.into_iter().zip(1..).map(|(declared, number)| format!("{TSQL_PLACEHOLDER}{number} {declared}"));
     each.collect::<Vec<_>>().join(",")
 }
 
 /// Declares the placeholders of a batch that is only parsed. `None` if it has none.
 pub fn stand_ins(batch: &str) -> Option<String> {
-    let count = batch.matches(PLACEHOLDER).count();
+    let count = batch.matches(TSQL_PLACEHOLDER).count();
     (count > 0).then(|| declarations(vec!["int".to_owned(); count]))
 }
 
 /// A batch that is only described, with a NULL of its type for each placeholder.
 pub fn with_nulls(batch: &str, parameters: &[Arc<Parameter>]) -> String {
-    let mut pieces = batch.split(PLACEHOLDER);
+    let mut pieces = batch.split(TSQL_PLACEHOLDER);
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.enumerate().fold(start, |text, (index, piece)| {
         let known = parameters.get(index).and_then(|parameter| column_type(&parameter.field, false).ok());

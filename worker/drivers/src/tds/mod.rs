@@ -1,7 +1,7 @@
 //! SQL Server and Synapse, through tiberius.
 
 mod batch;
-pub mod bind;
+mod bind;
 mod check;
 mod connect;
 mod encode;

@@ -1,32 +1,33 @@
 //! One MySQL session: what goes before a script's statements, and what comes after them.
 
+mod calls;
+mod failures;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use jiff::tz::TimeZone;
 use mysql_async::consts::ColumnType::MYSQL_TYPE_TIMESTAMP;
-use mysql_async::prelude::Queryable;
 use mysql_async::{Statement, Value};
 use phaseline_spec::plan::Access;
 use phaseline_spec::sql::StatementKind;
-use phaseline_values::{BatchSink, BatchSource, BatchStream, Effect, Failure, FailureKind, Result};
+use phaseline_values::{BatchSink, BatchSource, BatchStream, Failure, FailureKind, Result};
 
-use super::connect::Files;
 use super::engines::Lasting;
-use super::facts::{self, FACTS, has_word, is_call};
+use super::facts::{self, FACTS, has_word};
+use super::kill::{Killer, lock_name};
 use super::link::{Link, Rows};
 use super::read::Reader;
 use super::together::Together;
 use super::zone::Zone;
-use super::{Server, errors, load, types, values};
-use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, has_code};
-use crate::pipeline::{Answers, Call, Pipeline, Template};
+use super::{errors, load, types};
+use crate::driver::{Ending, Executed, Health, Interrupter, Mark, Opening, Session, Table, Wear, has_code};
+use crate::pipeline::{Answers, Pipeline, Template};
 use crate::pool::lock;
 use crate::statement::Sql;
-use crate::stepwise::{Calls, one_by_one};
+use crate::stepwise::one_by_one;
 
 const MOST_PREPARED: usize = 64;
 const MOST_WARNINGS: usize = 100;
@@ -39,11 +40,7 @@ const NO_SUCH_SESSION: &str = "1094";
 
 pub struct MysqlSession {
     link: Link,
-    /// It has lain in the pool and not answered since.
-    unheard: bool,
-    died_idle: bool,
-    /// It holds something that no reset removes.
-    spent: bool,
+    wear: Wear,
     work: Work,
 }
 
@@ -68,29 +65,9 @@ struct Work {
     warnings: usize,
 }
 
-/// Names are shared by the whole server, and one attempt can work in several of its databases.
-fn lock_name(server: &Server, Mark(key): Mark) -> String {
-    format!("'phaseline_{key:x}_{:x}'", Mark::of(&server.address.url.database).0)
-}
-
-/// Kills by the lock, since behind a proxy a connection's id means nothing, and the session may have moved on.
-struct Killer(Arc<Server>, Option<Mark>);
-
-#[async_trait]
-impl Interrupter for Killer {
-    async fn interrupt(&self) {
-        let Self(server, Some(mark)) = self else { return };
-        if let Ok(mut connection) = server.address.connect(Files::default()).await
-            && connection.query_drop(format!("KILL QUERY IS_USED_LOCK({})", lock_name(server, *mark))).await.is_err()
-        {
-            tracing::debug!("found no query to kill");
-        }
-    }
-}
-
 impl MysqlSession {
     pub fn new(link: Link) -> Self {
-        Self { link, unheard: false, died_idle: false, spent: false, work: Work::default() }
+        Self { link, wear: Wear::default(), work: Work::default() }
     }
 
     fn access(&self) -> Option<Access> {
@@ -103,7 +80,7 @@ impl MysqlSession {
         if std::mem::replace(&mut self.work.opened, true) {
             return Ok(());
         }
-        let (server, first) = (self.link.server.clone(), std::mem::take(&mut self.unheard));
+        let (server, first) = (self.link.server.clone(), std::mem::take(&mut self.wear.unheard));
         // With no BEGIN, SET TRANSACTION can come first, and what follows a procedure's COMMIT is in a transaction again.
         let mode = match access {
             Access::Read => &format!("{READ_ONLY};SET autocommit=0"),
@@ -118,7 +95,7 @@ impl MysqlSession {
             self.link.own(&format!("DO GET_LOCK({name},0);{mode}")).await
         };
         let opened = opening.await;
-        self.died_idle = first && opened.as_ref().is_err_and(|failure| failure.kind == FailureKind::Connection);
+        self.wear.died_idle = first && opened.as_ref().is_err_and(|failure| failure.kind == FailureKind::Connection);
         opened.map(drop)
     }
 
@@ -196,7 +173,7 @@ impl MysqlSession {
         self.work.zone = None;
         self.work.may_hide_receipts |= sql.mentions(FACTS.receipts.table);
         let has_no_home = self.link.server.address.url.database.is_empty();
-        self.spent |= has_word(sql, &["role", "authorization"]) || has_no_home && has_word(sql, &["use"]);
+        self.wear.spent |= has_word(sql, &["role", "authorization"]) || has_no_home && has_word(sql, &["use"]);
         if sql.kind == StatementKind::OutsideTransaction || sql.is(&["CREATE", "ALTER"]) && !sql.mentions("temporary") {
             self.link.server.engines.forget();
         }
@@ -205,42 +182,6 @@ impl MysqlSession {
         }
         // A prepared statement keeps the database and the mode that it was read in.
         if sql.is(&["USE"]) || sql.mentions("sql_mode") { self.close_prepared().await } else { Ok(()) }
-    }
-
-    /// Completes a failure with what the statement may have committed.
-    async fn failed(&mut self, sql: &Sql<'_>, was_open: bool, mut failure: Failure) -> Failure {
-        if failure.kind != FailureKind::Sql || self.link.out_of_step {
-            return failure;
-        }
-        self.link.after_error().await;
-        let (ended, has_begun) = (was_open && !self.link.in_transaction, self.link.last.completed > 0);
-        let is_unread = !has_begun && has_code(&failure, &errors::SYNTAX) && !sql.is(&["CALL", "EXECUTE"]);
-        let is_missing = has_code(&failure, &["1305"]) && !has_begun && {
-            let name = failure.message.split(' ').nth(1).and_then(|name| name.rsplit('.').next());
-            sql.is(&["CALL"]) && name.is_some_and(|name| facts::words(sql.text).take(3).any(|word| word == name))
-        };
-        let commits_first =
-            was_open && sql.kind == StatementKind::OutsideTransaction && !has_code(&failure, &[errors::DEADLOCK]);
-        if self.access() != Some(Access::Autocommit) {
-            self.work.rolled_back |= ended;
-        } else if (is_call(sql) || has_begun && sql.writes() || ended && commits_first) && !is_unread && !is_missing {
-            failure.effect = Effect::Partial;
-        }
-        if sql.kind == StatementKind::Commit { self.without_verdict(failure) } else { failure }
-    }
-
-    /// Only a deadlock, which is how a cluster reports a conflict, proves that a COMMIT which failed did not commit.
-    fn without_verdict(&self, failure: Failure) -> Failure {
-        let is_refusal = failure.kind != FailureKind::Sql || has_code(&failure, &[errors::DEADLOCK, errors::SYNTAX[0]]);
-        if is_refusal { failure } else { errors::lost(&self.link.server.name, failure) }
-    }
-
-    async fn close_prepared(&mut self) -> Result<()> {
-        self.work.together = Together::default();
-        for (_, statement) in std::mem::take(&mut self.work.prepared) {
-            self.link.close(statement).await?;
-        }
-        Ok(())
     }
 
     /// `None` if the text must be sent as it is, which also gives the server's own objection to it.
@@ -272,58 +213,6 @@ impl MysqlSession {
         // That of a view has four columns.
         let definition = self.link.texts(&format!("SHOW CREATE TABLE {name}")).await;
         Ok(definition.is_ok_and(|rows| rows.concat().len() == 2))
-    }
-}
-
-#[async_trait]
-impl Calls for MysqlSession {
-    async fn call(&mut self, call: &Call, zone: &TimeZone, sink: Option<&mut dyn BatchSink>) -> Result<Executed> {
-        let sql = call.template.sql();
-        if sql.text.is_empty() {
-            return Ok(Executed::default());
-        } else if call.template.parameters.is_empty() {
-            return if let Some(sink) = sink { self.query(&sql, sink).await } else { self.execute(&sql).await };
-        }
-        self.admit(&sql).await?;
-        let session_zone = if values::has_instants(call) { self.zone().await? } else { Zone::utc() };
-        let (text, values) = values::bind(call, zone, &session_zone)?;
-        let statement = match self.work.prepared.get(&*text) {
-            Some(statement) => statement.clone(),
-            None => {
-                if self.work.prepared.len() >= MOST_PREPARED {
-                    self.close_prepared().await?;
-                }
-                let statement = self.link.prepare(&text).await;
-                let is_as_written = text == sql.text;
-                let statement = statement.map_err(|it| Failure { place: it.place.filter(|_| is_as_written), ..it })?;
-                self.work.prepared.insert(text.into_owned(), statement.clone());
-                statement
-            }
-        };
-        self.run(&sql, Some((&statement, values)), sink).await
-    }
-
-    async fn call_together(&mut self, calls: &[Call], zone: &TimeZone) -> Result<Option<Answers>> {
-        let in_step = matches!(self.access(), Some(Access::Read | Access::Transaction)) && self.link.in_transaction;
-        if !in_step || self.work.calls_ask || !Together::may_take(calls) {
-            return Ok(None);
-        }
-        let session_zone = self.zone().await?;
-        let Self { link, work, .. } = self;
-        let bundle = work.together.bundle(link, &work.prepared, calls, (zone, &session_zone)).await?;
-        let (Some(bundle), mut warnings) = (bundle, Vec::new()) else { return Ok(None) };
-        let mut answers =
-            bundle.run(link, session_zone, (work.warnings < MOST_WARNINGS).then_some(&mut warnings)).await?;
-        for warning in warnings.iter().take(MOST_WARNINGS.saturating_sub(work.warnings)) {
-            if let (Some(opening), [level, code, text]) = (&work.opening, &warning[..]) {
-                opening.observer.log(format!("{level} {code}: {text}"));
-            }
-        }
-        work.warnings += warnings.len();
-        if let Some(refusal) = answers.refusal.take() {
-            answers.refusal = Some(self.failed(&calls[answers.each.len()].template.sql(), true, refusal).await);
-        }
-        Ok(Some(answers))
     }
 }
 
@@ -448,7 +337,7 @@ impl Session for MysqlSession {
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        if self.died_idle {
+        if self.wear.died_idle {
             return Ok(());
         }
         // Once dropped, mysql_async reads the rest of a result as fast as it can, which would hold up the KILL.
@@ -466,9 +355,9 @@ impl Session for MysqlSession {
         self.make_way().await?;
         let was_open = self.in_transaction();
         let rows = self.link.texts(&if statements.is_empty() { "DO 0".into() } else { statements.join(";") }).await;
-        self.unheard = false;
+        self.wear.unheard = false;
         if rows.is_err() && !was_open {
-            self.spent |= self.link.own("ROLLBACK").await.is_err();
+            self.wear.spent |= self.link.own("ROLLBACK").await.is_err();
         }
         rows
     }
@@ -491,7 +380,7 @@ impl Session for MysqlSession {
 
     fn health(&self) -> Health {
         match self.link.out_of_step {
-            _ if self.died_idle => Health::DiedIdle,
+            _ if self.wear.died_idle => Health::DiedIdle,
             true => Health::Closed,
             false => Health::Open,
         }
@@ -499,7 +388,7 @@ impl Session for MysqlSession {
 
     async fn reset(&mut self) -> bool {
         let work = std::mem::take(&mut self.work);
-        self.unheard = true;
-        !self.spent && (work.opening.is_none() || !self.link.is_initialized && self.link.reset().await)
+        self.wear.unheard = true;
+        !self.wear.spent && (work.opening.is_none() || !self.link.is_initialized && self.link.reset().await)
     }
 }

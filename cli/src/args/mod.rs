@@ -1,6 +1,8 @@
 //! The command line. Each setting is a flag and a `PHASELINE_` variable.
 
 mod roles;
+mod shared;
+pub mod times;
 mod tls;
 
 use std::path::PathBuf;
@@ -8,12 +10,15 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub use self::roles::{Capacity, Cluster, Coordinator, Dev, Keeping, Listen, LogFormat, Worker};
+pub use self::shared::{Listing, Named};
 use self::tls::CallingTls;
 use crate::commands;
 
 #[derive(Parser)]
 #[command(name = "phaseline", version, about, max_term_width = 110)]
-#[command(after_help = "Exit codes: 0 succeeded, 1 failed, 2 refused before anything ran, 3 lost sight of the job, 130 cancelled.")]
+#[command(
+    after_help = "Exit codes: 0 succeeded, 1 failed, 2 refused before anything ran, 3 lost sight of the job, 130 cancelled."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -40,7 +45,7 @@ pub enum Command {
     /// List jobs, newest first
     List(commands::list::List),
     /// Show the workers, and the steps that wait for them
-    Workers(commands::token::Listing),
+    Workers(Listing),
     /// Fetch the files that a job on a cluster has written, or a step's rejected rows
     Download(Download),
     /// Stop a job's queries, and run its `finally` steps
@@ -80,7 +85,7 @@ pub enum Command {
     /// Show who changed or ran what, newest first
     Audit(commands::audit::Audit),
     /// Show the project, person and role of the token in use
-    Whoami(commands::token::Listing),
+    Whoami(Listing),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
     /// Print a JSON Schema of the job file, for editors

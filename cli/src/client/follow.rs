@@ -69,6 +69,11 @@ impl Client {
         })
     }
 
+    /// [`follow`](Self::follow), where Ctrl-C cancels the job.
+    pub async fn attend(&self, job: Job, quiet: bool) -> Result<Job> {
+        self.follow(job, quiet, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await
+    }
+
     async fn watch(&self, reports: &watch::Sender<Job>) -> Result<(), Status> {
         while !reports.borrow().state().has_ended() {
             let request = {

@@ -36,3 +36,12 @@ impl Input {
         Ok(Self { text: text.into(), name })
     }
 }
+
+/// For `-`, standard input, less the last line end that an editor or `echo` adds.
+pub fn given_or_piped(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let text = &Input::read(argument.as_ref())?.text;
+    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
+}

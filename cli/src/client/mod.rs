@@ -26,7 +26,6 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:7450";
 
 /// Long enough for a failover, short enough for a mistyped address.
 const PATIENCE: Duration = Duration::from_secs(3);
-
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]

@@ -7,7 +7,8 @@ use phaseline_proto::json;
 use phaseline_proto::v1::{AuditEntry, ReadAuditRequest};
 use serde_json::json;
 
-use super::token::{Listing, with_unit};
+use crate::args::Listing;
+use crate::args::times::with_unit;
 use crate::client::Client;
 use crate::display::{self, printable, units};
 use crate::problem::{Exit, Result};
@@ -69,7 +70,6 @@ fn object(AuditEntry { at, person, token, action, subject, detail }: &AuditEntry
 
 /// A line break in a name must not forge an entry.
 fn row(AuditEntry { at, person, token, action, subject, detail }: &AuditEntry) -> Vec<String> {
-    let token = if token.is_empty() { "(schedule)" } else { token };
     let at = units::local_time(*at, "%F %T");
     [&at, person, token, action, subject, detail].map(|cell| printable(cell).replace('\n', " ")).to_vec()
 }

@@ -9,10 +9,9 @@ use phaseline_proto::v1::{
     UpdateConnectionRequest,
 };
 
-use super::env::given_or_piped;
-use super::token::Listing;
-use crate::args::Server;
+use crate::args::{Listing, Named};
 use crate::client::Client;
+use crate::client::input::given_or_piped;
 use crate::display;
 use crate::problem::{Exit, Problem, Result};
 
@@ -32,13 +31,6 @@ pub enum Command {
     Grant(Grant),
     /// Take a grant away
     Revoke(Grant),
-}
-
-#[derive(Args)]
-pub struct Named {
-    pub name: String,
-    #[command(flatten)]
-    pub server: Server,
 }
 
 #[derive(Args)]

@@ -6,13 +6,12 @@ use phaseline_proto::v1::{CancelJobRequest, ErrorKind, Job, RerunJobRequest, Sta
 
 use super::inspect::abandoned;
 use super::run::{Runner, given_connections};
-use super::{conclude, mention_outputs, new_key};
+use super::{new_key, report_start};
 use crate::args::{Cancel, Rerun};
-use crate::client::{Client, Found, OnInterrupt};
+use crate::client::{Client, Found};
 use crate::display;
 use crate::home::Home;
 use crate::problem::{Exit, Problem, Result};
-use crate::signals::Signals;
 
 pub async fn cancel(mut args: Cancel) -> Result<Exit> {
     cancel_one(&args).await?;
@@ -55,14 +54,7 @@ pub async fn rerun(args: Rerun) -> Result<Exit> {
     }
     super::schedule::mention_redo(&job);
     let job = request_rerun(&client, &job, &args).await?;
-    if !args.wait {
-        display::accepted(&job, json);
-        return Ok(Exit::Succeeded);
-    }
-    let job = client.follow(job, json, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
-    let exit = conclude(&job, json);
-    mention_outputs(&job);
-    Ok(exit)
+    report_start(&client, job, args.wait, json).await
 }
 
 async fn request_rerun(client: &Client, job: &Job, args: &Rerun) -> Result<Job> {

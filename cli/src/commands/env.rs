@@ -4,10 +4,9 @@ use clap::Subcommand;
 use phaseline_proto::json;
 use phaseline_proto::v1::{RemoveEnvRequest, SetEnvRequest};
 
-use super::connection::Named;
-use super::token::Listing;
+use crate::args::{Listing, Named};
 use crate::client::Client;
-use crate::client::input::Input;
+use crate::client::input::given_or_piped;
 use crate::display;
 use crate::problem::{Exit, Result};
 
@@ -47,13 +46,4 @@ pub async fn perform(command: Command) -> Result<Exit> {
         }
     }
     Ok(Exit::Succeeded)
-}
-
-/// For `-`, standard input, less the last line end that an editor or `echo` adds.
-pub fn given_or_piped(argument: String) -> Result<String> {
-    if argument != "-" {
-        return Ok(argument);
-    }
-    let text = &Input::read(argument.as_ref())?.text;
-    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
 }

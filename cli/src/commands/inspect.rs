@@ -1,6 +1,6 @@
 //! `phaseline status` and `watch`.
 
-use super::{conclude, mention_outputs};
+use super::conclude_without_files;
 use crate::args::Report;
 use crate::client::{Client, Found, OnInterrupt};
 use crate::display;
@@ -21,9 +21,7 @@ pub async fn watch(args: Report) -> Result<Exit> {
         return Err(Problem::new(remark));
     }
     let job = found.client.follow(found.job, args.json, &mut OnInterrupt::Leave).await?;
-    let exit = conclude(&job, args.json);
-    mention_outputs(&job);
-    Ok(exit)
+    Ok(conclude_without_files(&job, args.json))
 }
 
 /// What to say of a job whose `phaseline run` has died.

@@ -1,15 +1,12 @@
 //! `phaseline list`.
 
-use std::time::SystemTime;
-
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::tz::TimeZone;
 use phaseline_proto::v1::{ListJobsRequest, State};
 use prost_types::Timestamp;
 
-use super::schedule::extent;
 use crate::args::Server;
+use crate::args::times::moment;
 use crate::client::Client;
 use crate::display;
 use crate::home::Home;
@@ -54,19 +51,6 @@ pub struct List {
 fn state() -> impl TypedValueParser<Value = State> {
     let named = |name: String| STATES.into_iter().find(|state| state.name().eq_ignore_ascii_case(&name));
     PossibleValuesParser::new(STATES.map(State::name)).map(move |name| named(name).unwrap_or_default())
-}
-
-fn moment(text: &str, is_end: bool) -> Result<Timestamp, &'static str> {
-    let stamp = |time: jiff::Timestamp| Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() };
-    let is_date = text.trim().len() <= "2027-03-01".len();
-    match extent(text, &TimeZone::system()) {
-        // A date's extent ends where its last second starts.
-        Some((_, last)) if is_end => Ok(Timestamp { seconds: last.as_second() + i64::from(is_date), ..stamp(last) }),
-        Some((first, _)) => Ok(stamp(first)),
-        None => phaseline_spec::parse_duration(text)
-            .map(|age| (SystemTime::now() - age).into())
-            .map_err(|_| "write an age such as 2h or 7d, a date such as 2027-03-01, or \"2027-03-01 06:30\""),
-    }
 }
 
 pub async fn list(args: List) -> Result<Exit> {

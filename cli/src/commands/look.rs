@@ -7,11 +7,10 @@ use phaseline_proto::v1::Purpose;
 use super::run::run_here;
 use super::{conclude, new_key};
 use crate::args::Look;
+use crate::client::Client;
 use crate::client::job_file::JobFile;
-use crate::client::{Client, OnInterrupt};
 use crate::home::Home;
 use crate::problem::{Exit, Result};
-use crate::signals::Signals;
 
 pub async fn look(args: Look, purpose: Purpose) -> Result<Exit> {
     if !args.remote {
@@ -22,6 +21,6 @@ pub async fn look(args: Look, purpose: Purpose) -> Result<Exit> {
     let file = JobFile::read(&args.job, purpose, &BTreeMap::new())?;
     let client = Client::remote(&args.server)?;
     let job = file.submit(&client, true, new_key()).await?;
-    let job = client.follow(job, true, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
+    let job = client.attend(job, true).await?;
     Ok(conclude(&job, args.job.json))
 }

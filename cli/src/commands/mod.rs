@@ -25,8 +25,9 @@ pub mod workers;
 
 use phaseline_proto::v1::{Job, Purpose, State};
 
+use crate::client::Client;
 use crate::display;
-use crate::problem::Exit;
+use crate::problem::{Exit, Result};
 
 /// Prints the report of a job that was followed.
 fn conclude(job: &Job, json: bool) -> Exit {
@@ -39,13 +40,21 @@ fn conclude(job: &Job, json: bool) -> Exit {
 }
 
 /// For commands that know no folder to put a job's files in.
-fn mention_outputs(job: &Job) {
+fn conclude_without_files(job: &Job, json: bool) -> Exit {
+    let (exit, id) = (conclude(job, json), &job.id);
     if !job.outputs.is_empty() {
-        display::warn(&format!(
-            "the job's files are still on the cluster; `phaseline download {}` fetches them",
-            job.id
-        ));
+        display::warn(&format!("the job's files are still on the cluster; `phaseline download {id}` fetches them"));
     }
+    exit
+}
+
+/// Prints the id of a job that was just started, or follows it to its end.
+async fn report_start(client: &Client, job: Job, wait: bool, json: bool) -> Result<Exit> {
+    if !wait {
+        display::accepted(&job, json);
+        return Ok(Exit::Succeeded);
+    }
+    Ok(conclude_without_files(&client.attend(job, json).await?, json))
 }
 
 /// Lets a call be repeated after a lost reply.

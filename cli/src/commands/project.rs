@@ -5,8 +5,7 @@ use phaseline_proto::json;
 use phaseline_proto::v1::{CreateProjectRequest, Project};
 use serde_json::json;
 
-use super::token::Listing;
-use crate::args::Server;
+use crate::args::{Listing, Server};
 use crate::client::Client;
 use crate::display::{self, units};
 use crate::problem::{Exit, Result};

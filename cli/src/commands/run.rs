@@ -105,7 +105,7 @@ impl<'a> Runner<'a> {
     pub async fn start(home: &Home, local: Local, args: &'a args::Local) -> Result<Self> {
         let running = || Problem::new("the job is still running in another process; `phaseline watch` follows it");
         let lock = home.lock(&local.pool)?.ok_or_else(running)?;
-        let on_interrupt = OnInterrupt::Cancel(Signals::interrupt_or_terminate()?);
+        let on_interrupt = OnInterrupt::Cancel(Signals::interrupt_or_terminate()?.or_hang_up()?);
         let embedded = Embedded::start(home, Role::Local(local), &args.keeping, None).await?;
         Ok(Self { embedded, args, worker: None, on_interrupt, _lock: lock })
     }

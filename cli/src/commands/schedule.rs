@@ -2,9 +2,7 @@
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 use phaseline_proto::json;
 use phaseline_proto::v1::{
     self, BackfillRequest, Job, PauseScheduleRequest, RemoveScheduleRequest, Schedule, SetScheduleRequest, State,
@@ -13,6 +11,7 @@ use phaseline_proto::v1::{
 use super::flow::Target;
 use super::new_key;
 use crate::args::pairs;
+use crate::args::times::{extent, stamp};
 use crate::client::Client;
 use crate::client::flows::named;
 use crate::display;
@@ -160,9 +159,7 @@ async fn backfill(Backfill { shown: Shown { target, json }, from, to, redo_faile
         let rule = format!("`{flag} {text}` is no date or time; write it as 2027-03-01 or '2027-03-01 06:00'");
         extent(text, &zone).ok_or_else(|| Problem::new(rule))
     };
-    let stamp =
-        |time: Timestamp| Some(prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() });
-    let (from, to) = (stamp(read("--from", &from)?.0), stamp(read("--to", &to)?.1));
+    let (from, to) = (Some(stamp(read("--from", &from)?.0)), Some(stamp(read("--to", &to)?.1)));
     let request =
         BackfillRequest { flow: named(&target.flow), from, to, redo_failed, force, idempotency_key: new_key() };
     let answer = client.try_call(async |peer| peer.schedules().backfill(request.clone()).await).await;
@@ -206,41 +203,4 @@ pub(super) fn mention_redo(job: &Job) {
          `phaseline schedule backfill {} --from {tick} --to {tick} --redo-failed`",
         job.flow_version, flow.name
     ));
-}
-
-/// The first and last instants that a text stands for. They differ for a date, and for a time that the clocks repeat.
-pub fn extent(text: &str, zone: &TimeZone) -> Option<(Timestamp, Timestamp)> {
-    let pieces = Pieces::parse(text.trim()).ok()?;
-    let zone = match pieces.to_numeric_offset() {
-        Some(offset) => TimeZone::fixed(offset),
-        None => pieces.to_time_zone().ok()?.unwrap_or_else(|| zone.clone()),
-    };
-    let Some(time) = pieces.time() else {
-        let start = |date: jiff::civil::Date| zone.to_timestamp(date.at(0, 0, 0, 0)).ok();
-        let next_day = start(pieces.date().tomorrow().ok()?)?;
-        return Some((start(pieces.date())?, next_day.checked_sub(SignedDuration::from_secs(1)).ok()?));
-    };
-    let instants = zone.to_ambiguous_timestamp(pieces.date().to_datetime(time));
-    Some((instants.earlier().ok()?, instants.later().ok()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_ends_of_a_range_are_read_in_the_zone() {
-        let cases = [
-            ("2027-03-28", Some("2027-03-27T23:00:00Z 2027-03-28T21:59:59Z")),
-            (" 2027-01-05 06:00", Some("2027-01-05T05:00:00Z 2027-01-05T05:00:00Z")),
-            ("2027-10-31T02:30", Some("2027-10-31T00:30:00Z 2027-10-31T01:30:00Z")),
-            ("2027-01-05T06:00Z", Some("2027-01-05T06:00:00Z 2027-01-05T06:00:00Z")),
-            ("2027-02-30", None),
-            ("yesterday", None),
-        ];
-        for (text, expected) in cases {
-            let found = extent(text, &TimeZone::get("Europe/Berlin").unwrap());
-            assert_eq!(found.map(|(first, last)| format!("{first} {last}")).as_deref(), expected, "{text}");
-        }
-    }
 }

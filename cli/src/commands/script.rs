@@ -13,11 +13,10 @@ use tonic::Status;
 use super::flow::Target;
 use super::{conclude, new_key};
 use crate::args::Server;
+use crate::client::Client;
 use crate::client::input::Input;
-use crate::client::{Client, OnInterrupt};
 use crate::display;
 use crate::problem::{Exit, Problem, Result};
-use crate::signals::Signals;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -211,7 +210,7 @@ async fn validate(draft: Draft) -> Result<Exit> {
     let Prepared { client, flow, sql, fields } = &prepared;
     let started = client.try_call(async |peer| peer.scripts().validate_script(fields.clone()).await).await;
     let job = started.map_err(|status| prepared.refused(&status))?;
-    let mut job = client.follow(job, true, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
+    let mut job = client.attend(job, true).await?;
     // The cluster knows the script only as a part of the flow's job.
     job.name = format!("{} for the flow {}", sql.name, flow.name);
     let errors = job.phases.iter_mut().flat_map(|phase| &mut phase.steps).filter_map(|step| step.error.as_mut());

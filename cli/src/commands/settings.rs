@@ -4,8 +4,7 @@ use clap::{Subcommand, ValueEnum};
 use phaseline_proto::json;
 use phaseline_proto::v1::Settings;
 
-use super::token::Listing;
-use crate::args::Server;
+use crate::args::{Listing, Server};
 use crate::client::Client;
 use crate::display;
 use crate::problem::{Exit, Problem, Result};

@@ -8,10 +8,9 @@ use phaseline_proto::v1::Purpose;
 use super::{conclude, new_key};
 use crate::args::{Download, Submit};
 use crate::client::job_file::JobFile;
-use crate::client::{Client, Found, OnInterrupt};
+use crate::client::{Client, Found};
 use crate::display;
 use crate::problem::{Exit, Problem, Result};
-use crate::signals::Signals;
 
 pub async fn submit(args: Submit) -> Result<Exit> {
     let (file, json) = (JobFile::read(&args.job, Purpose::Run, &BTreeMap::new())?, args.job.json);
@@ -24,7 +23,7 @@ pub async fn submit(args: Submit) -> Result<Exit> {
         display::accepted(&job, json);
         return Ok(Exit::Succeeded);
     }
-    let job = client.follow(job, json, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
+    let job = client.attend(job, json).await?;
     // Only paths that the user's own file names are written, whatever the server says.
     let named = |output: &&String| file.outline.outputs.iter().any(|named| named.path == **output);
     let mut fetched = Ok(());

@@ -8,7 +8,8 @@ use phaseline_proto::{instant, json};
 use serde_json::json;
 
 use super::new_key;
-use crate::args::Server;
+use crate::args::times::with_unit;
+use crate::args::{Listing, Server};
 use crate::client::Client;
 use crate::display::{self, units};
 use crate::problem::{Exit, Result};
@@ -40,15 +41,6 @@ pub struct Create {
 }
 
 #[derive(Args)]
-pub struct Listing {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub server: Server,
-}
-
-#[derive(Args)]
 pub struct Revoke {
     #[arg(required_unless_present = "person", conflicts_with = "person")]
     name: Option<String>,
@@ -62,14 +54,6 @@ pub struct Revoke {
 fn role(text: &str) -> Result<Role, &'static str> {
     let role = Role::from_str_name(&format!("ROLE_{}", text.trim().to_uppercase()));
     role.filter(|role| *role != Role::Unspecified).ok_or("a role is viewer, runner, editor or admin")
-}
-
-/// Where people think in days, a bare number must not be taken for seconds.
-pub fn with_unit(text: &str) -> Result<Duration, String> {
-    if !text.contains(char::is_alphabetic) {
-        return Err("give it with a unit, such as 30d or 12h".into());
-    }
-    phaseline_spec::parse_duration(text).map_err(|_| "write it like 30s, 10m, 12h or 30d, up to 3650d".into())
 }
 
 /// The protocol spells `never` as zero, so a typed zero must not get through.

@@ -4,11 +4,10 @@ use clap::Subcommand;
 use phaseline_proto::json;
 use phaseline_proto::v1::{AddWebhookRequest, State, Webhook, WebhookRef};
 
-use super::connection::Named;
-use super::env::given_or_piped;
 use super::new_key;
-use super::token::Listing;
+use crate::args::{Listing, Named};
 use crate::client::Client;
+use crate::client::input::given_or_piped;
 use crate::display::{self, units};
 use crate::problem::{Exit, Problem, Result};
 

@@ -4,7 +4,7 @@ use phaseline_proto::json;
 use phaseline_proto::v1::{PoolStatus, WorkerStatus};
 use serde_json::{Value, json};
 
-use super::token::Listing;
+use crate::args::Listing;
 use crate::client::Client;
 use crate::display::{self, printable, units};
 use crate::problem::{Exit, Result};

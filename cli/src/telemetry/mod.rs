@@ -39,7 +39,6 @@ pub fn start(command: &Command) -> Telemetry {
     let spans = provider.as_ref().ok().and_then(Option::as_ref).map(|provider| {
         opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
         trace::export_past_spans(BoxedTracer::new(Box::new(provider.tracer("phaseline"))));
-
         let layer =
             tracing_opentelemetry::layer().with_location(false).with_threads(false).with_tracked_inactivity(false);
         layer

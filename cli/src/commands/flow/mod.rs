@@ -6,14 +6,13 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use phaseline_proto::v1::{DeleteFlowRequest, ListFlowsRequest, Purpose, Role, RunFlowRequest, ShareFlowRequest};
 
-use super::{conclude, mention_outputs, new_key};
+use super::{new_key, report_start};
 use crate::args::{self, Server, pairs};
+use crate::client::Client;
 use crate::client::flows::named;
 use crate::client::job_file::JobFile;
-use crate::client::{Client, OnInterrupt};
 use crate::display;
 use crate::problem::{Exit, Result};
-use crate::signals::Signals;
 
 const FILES_NAMED: usize = 10;
 
@@ -195,14 +194,7 @@ async fn run(Run { target, params, wait, json, idempotency_key }: Run) -> Result
     if job.submitted_before && idempotency_key.is_some() {
         display::warn("this key has made a job before, so nothing new was started");
     }
-    if !wait {
-        display::accepted(&job, json);
-        return Ok(Exit::Succeeded);
-    }
-    let job = client.follow(job, json, &mut OnInterrupt::Cancel(Signals::interrupt()?)).await?;
-    let exit = conclude(&job, json);
-    mention_outputs(&job);
-    Ok(exit)
+    report_start(&client, job, wait, json).await
 }
 
 async fn delete(target: Target) -> Result<Exit> {

@@ -17,16 +17,13 @@ pub fn connection(step: &Step) -> &str {
 /// One project's.
 pub struct Caps {
     project: Option<Arc<Project>>,
-    has_capped_connection: bool,
 }
 
 impl Context {
     /// A job that runs in its client's process has none: a place held by a process that was killed would never be freed.
     pub async fn caps(&self, project: &str) -> store::Result<Caps> {
         let project = if self.scope().is_empty() { self.project(project).await? } else { None };
-        let has_capped_connection =
-            project.iter().flat_map(|project| project.connections.values()).any(|found| found.max_concurrent > 0);
-        Ok(Caps { project, has_capped_connection })
+        Ok(Caps { project })
     }
 }
 
@@ -50,7 +47,8 @@ impl Caps {
     /// Whether some step of the plan needs a place.
     pub fn bind(&self, plan: &Plan) -> bool {
         let is_capped = |step| self.of_connection(connection(step)).is_some();
-        self.of_project().is_some() || (self.has_capped_connection && plan.steps.iter().any(is_capped))
+        let has_capped_connection = self.project().is_some_and(|project| project.has_capped_connection);
+        self.of_project().is_some() || (has_capped_connection && plan.steps.iter().any(is_capped))
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use crate::Context;
+use crate::audit::Action;
 use crate::store::{self, AuditEntry, HOLDERS, Store, StoredKey};
 use crate::vault::{SecretKey, Vault};
 
@@ -35,16 +36,9 @@ fn newest(vault: &Vault) -> StoredKey {
 }
 
 /// The secrets have moved to a key that this coordinator was not given.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the coordinator lacks the current secret key: {0}, and restart it")]
 pub struct Lack(String);
-
-impl std::fmt::Display for Lack {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the coordinator lacks the current secret key: {}, and restart it", self.0)
-    }
-}
-
-impl std::error::Error for Lack {}
 
 /// Counts as an outage, so that callers move on to a coordinator that has the key.
 pub fn lacking(problem: String) -> sqlx::Error {
@@ -95,7 +89,7 @@ impl Context {
 
     /// Has this coordinator's newest key seal, moves every secret to it, and retires the other keys. Whatever stops it,
     /// another call carries on.
-    pub async fn rotate_key(&self, audit: impl Fn(&'static str, &str) -> AuditEntry) -> store::Result<Rotation> {
+    pub async fn rotate_key(&self, audit: impl Fn(Action, &str) -> AuditEntry) -> store::Result<Rotation> {
         let (store, new) = (&self.store, self.vault.newest());
         match &store.secret_keys().await?[..] {
             [sealing] if sealing.id == new.id => return Ok(Rotation::InUse),
@@ -105,7 +99,7 @@ impl Context {
                 if !change.make_sealing_key(&newest(&self.vault)).await? {
                     return Ok(Rotation::Retired);
                 }
-                change.commit(&audit("key.rotate", &new.id)).await?;
+                change.commit(&audit(Action::KeyRotate, &new.id)).await?;
                 self.let_change_spread().await;
             }
         }
@@ -125,7 +119,7 @@ impl Context {
             if moved == before {
                 let mut change = store.change().await?;
                 if change.retire_key(old).await? {
-                    change.commit(&audit("key.retire", old)).await?;
+                    change.commit(&audit(Action::KeyRetire, old)).await?;
                 }
             }
         }

@@ -3,7 +3,7 @@
 //! Replicas are equal, and hold nothing in memory that matters. See `docs/architecture.md`.
 
 mod access;
-mod cache;
+mod audit;
 mod caps;
 mod committer;
 mod connections;
@@ -137,7 +137,7 @@ impl Coordinator {
         service::routes(&self.context)
     }
 
-        /// Encrypts a session of the console.
+    /// Encrypts a session of the console.
     pub fn session_sealer(&self) -> impl Fn(&str) -> String + Send + Sync + use<> {
         let context = self.context.clone();
         move |session| context.vault.seal(vault::SESSION_PLACE, session)

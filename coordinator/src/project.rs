@@ -15,6 +15,7 @@ use crate::{Context, vault};
 pub struct Project {
     pub settings: ProjectSettings,
     pub connections: BTreeMap<String, Connection>,
+    pub has_capped_connection: bool,
     pub infos: BTreeMap<String, ConnectionInfo>,
     /// Each connection's URL without its secrets.
     pub targets: Arc<BTreeMap<String, String>>,
@@ -59,6 +60,7 @@ impl Context {
             project.infos.extend(ConnectionInfo::from_url(&url).map(|info| (key.clone(), info)));
             targets.insert(key.clone(), target(&url));
             let (id, max_concurrent, grants) = (connection.id, connection.max_concurrent, connection.grants.clone());
+            project.has_capped_connection |= max_concurrent > 0;
             project.connections.insert(key.clone(), Connection { id, url, max_concurrent, grants });
         }
         for (key, sealed) in &stored.env {

@@ -63,7 +63,6 @@ pub async fn listen(context: Arc<Context>) {
                 heard.own = Instant::now();
             } else {
                 heard.other = Instant::now();
-
                 words.for_each(|id| context.watchers.hint(id, None));
             }
         };

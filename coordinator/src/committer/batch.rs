@@ -6,10 +6,10 @@ use std::sync::Arc;
 use phaseline_queue::Message;
 use phaseline_spec::plan::Purpose;
 
+use super::cache::Cache;
 use super::wants::Wants;
 use super::{Command, Rejection};
 use crate::Context;
-use crate::cache::Cache;
 use crate::caps::{self, Caps, Places};
 use crate::machine::{Effects, Event, Job, Moment, News, Refused};
 use crate::record::Record;
@@ -227,7 +227,6 @@ impl<'a> Batch<'a> {
                 pools.iter().for_each(|pool| self.wants.pool(pool, None));
                 self.wants.lines.extend(lines.iter().cloned());
                 self.greets = true;
-
                 Ok(None)
             }
         }

@@ -4,6 +4,7 @@
 //! task published. If the outcome of a commit is unknown, callers repeat their calls.
 
 mod batch;
+mod cache;
 mod sharing;
 mod wants;
 
@@ -15,9 +16,9 @@ use phaseline_proto::v1::State;
 use tokio::sync::{mpsc, oneshot};
 
 use self::batch::{Batch, Entry};
+use self::cache::Cache;
 use self::wants::Wants;
 use crate::Context;
-use crate::cache::Cache;
 use crate::machine::{Event, Refused};
 use crate::record::Record;
 use crate::store::{self, AuditEntry, Dispatched, LogRow, Writer};

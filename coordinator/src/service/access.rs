@@ -6,10 +6,12 @@ use phaseline_proto::v1::access_service_server::AccessService;
 use phaseline_proto::v1::{self, Role};
 use tonic::{Request, Response, Status};
 
-use super::submit::check_key;
-use super::{Call, LONGEST_NAME, Reply, Service, page_size, page_start};
+use super::names::{check_key, check_project_name, check_spelling};
+use super::paging::{end_page, page_size, page_start};
+use super::{Call, Reply, Service};
 use crate::SecretKey;
 use crate::access::{Caller, digest};
+use crate::audit::Action;
 use crate::store::{Change, NewToken};
 
 /// Lets people and secret scanners recognise a token.
@@ -19,35 +21,6 @@ const DEFAULT_LIFE: Duration = Duration::from_secs(90 * DAY);
 const LONGEST_LIFE: Duration = Duration::from_secs(3650 * DAY);
 /// In force in one project, and in one list.
 const MOST_TOKENS: i64 = 10_000;
-const LONGEST_PROJECT: usize = 40;
-const ACTIONS: &str = "connection.add, connection.change, connection.grant, connection.remove, connection.revoke, \
-    env.remove, env.set, flow.apply, flow.delete, flow.import, flow.share, job.cancel, job.rerun, job.submit, \
-    key.retire, key.rotate, project.create, schedule.pause, schedule.refuse, schedule.remove, schedule.resume, \
-    schedule.set, schedule.skip, script.create, script.delete, script.update, settings.change, token.create, \
-    token.revoke, webhook.add, webhook.remove, webhook.test";
-
-/// It names a folder, also on file systems that ignore case.
-fn check_project_name(name: &str) -> Result<(), Status> {
-    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
-    if is_plain && name.len() <= LONGEST_PROJECT && name.starts_with(|c: char| c.is_ascii_lowercase()) {
-        return Ok(());
-    }
-    Err(Status::invalid_argument(format!(
-        "a project's name must be 1 to {LONGEST_PROJECT} of a-z, 0-9, `-` and `_`, starting with a letter"
-    )))
-}
-
-/// Of a token or a person. A bad name is not repeated.
-pub(super) fn check_spelling(of: &str, name: &str) -> Result<(), Status> {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@".contains(c));
-    if is_plain && name.len() <= LONGEST_NAME && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        return Ok(());
-    }
-    Err(Status::invalid_argument(format!(
-        "a {of}'s name must be 1 to {LONGEST_NAME} ASCII letters, digits, `_`, `-`, `.` or `@`, starting with a letter \
-         or digit"
-    )))
-}
 
 /// These names are all that the audit log says about who acted, so none may pass for another.
 fn check_identity(of: &str, name: &str) -> Result<(), Status> {
@@ -64,10 +37,10 @@ fn check_identity(of: &str, name: &str) -> Result<(), Status> {
 
 /// An empty list for a mistyped action would pass for "nobody did that".
 fn check_action(start: &str) -> Result<(), Status> {
-    if ACTIONS.split(", ").any(|action| action.starts_with(start)) {
+    if Action::NAMES.iter().any(|action| action.starts_with(start)) {
         return Ok(());
     }
-    Err(Status::invalid_argument(format!("no action starts like that; the actions are {ACTIONS}")))
+    Err(Status::invalid_argument(format!("no action starts like that; the actions are {}", Action::NAMES.join(", "))))
 }
 
 /// `None` is for ever.
@@ -98,12 +71,12 @@ impl Service {
     /// The token of this `name`, or all of this `person`; the other is empty. Returns them, with those that had ended.
     async fn revoke(&self, caller: &Caller, name: &str, person: &str) -> Result<Vec<v1::Token>, Status> {
         let (store, project, now) = (&self.0.store, &caller.project, self.0.clock.now());
-        let mut change = self.stored(store.change()).await?;
+        let mut change = self.begin_change().await?;
         self.stored(change.lock_tokens(project, now)).await?;
         let revoked = self.stored(change.revoke_tokens(project, name, person, now)).await?;
         let detail = if person.is_empty() { String::new() } else { format!("with all tokens of {person}") };
         let entries: Vec<_> =
-            revoked.iter().map(|token| self.audit(caller, "token.revoke", token, detail.clone())).collect();
+            revoked.iter().map(|token| self.audit(caller, Action::TokenRevoke, token, detail.clone())).collect();
         self.stored(change.commit_all(&entries)).await?;
         self.0.let_change_spread().await;
         self.stored(store.tokens(project, name, person, MOST_TOKENS)).await
@@ -126,11 +99,11 @@ impl AccessService for Service {
     async fn create_project(&self, request: Request<v1::CreateProjectRequest>) -> Reply<v1::Project> {
         let (name, now) = (Call::new(request)?.message.name, self.0.clock.now());
         check_project_name(&name)?;
-        let mut change = self.stored(self.0.store.change()).await?;
+        let mut change = self.begin_change().await?;
         let created_at = self.stored(change.add_project(&name, now)).await?;
         let existed = created_at != now;
         if !existed {
-            let entry = self.audit(&Caller::owner(&name), "project.create", &name, String::new());
+            let entry = self.audit(&Caller::owner(&name), Action::ProjectCreate, &name, String::new());
             self.stored(change.commit(&entry)).await?;
         }
         Ok(Response::new(v1::Project { name, created_at: Some(created_at.into()), existed }))
@@ -153,7 +126,7 @@ impl AccessService for Service {
         let created_at = self.0.clock.now();
         let expires_at = life(message.expires_in)?.map(|life| created_at + life);
 
-        let mut change = self.stored(self.0.store.change()).await?;
+        let mut change = self.begin_change().await?;
         if self.stored(change.lock_tokens(project, created_at)).await? >= MOST_TOKENS {
             return Err(Status::resource_exhausted(format!("the project has {MOST_TOKENS} tokens; revoke some")));
         }
@@ -175,7 +148,7 @@ impl AccessService for Service {
             )));
         }
         let detail = format!("{} for {}", role.name(), person.name);
-        self.stored(change.commit(&self.audit(&caller, "token.create", name, detail))).await?;
+        self.stored(change.commit(&self.audit(&caller, Action::TokenCreate, name, detail))).await?;
         Ok(Response::new(v1::Token {
             name: name.clone(),
             person: Some(person),
@@ -218,9 +191,7 @@ impl AccessService for Service {
         if found.is_empty() {
             check_action(&message.action)?;
         }
-        let has_more = found.len() > size as usize;
-        found.truncate(size as usize);
-        let next_page_token = found.last().filter(|_| has_more).map(|(id, _)| id.clone()).unwrap_or_default();
+        let next_page_token = end_page(&mut found, size, |(id, _)| id);
         let entries = found.into_iter().map(|(_, entry)| entry).collect();
         Ok(Response::new(v1::ReadAuditResponse { entries, next_page_token }))
     }

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::Service;
 use super::report::purpose;
-use super::submit::{name_within, wanted_files};
+use super::sent::{name_within, wanted_files};
 use crate::caps;
 use crate::machine::{Claim, Job};
 use crate::project::Project;
@@ -64,7 +64,6 @@ impl Service {
             oldest_job: self.0.oldest_job.borrow().clone(),
             must_stop: job.must_stop(step),
             purpose: purpose(job.plan.purpose).into(),
-
             task: Some(task),
         })
     }
@@ -103,12 +102,13 @@ impl Service {
 
     /// Only those that the step's own script uses.
     fn secrets(&self, record: &Record, action: &Action) -> Result<BTreeMap<String, String>, String> {
-        let (Some(sealed), used) = (&record.submission.sealed_secrets, action.secrets()) else {
+        let Some(sealed) = &record.submission.sealed_secrets else { return Ok(BTreeMap::new()) };
+        let used = action.secrets();
+        if used.is_empty() {
             return Ok(BTreeMap::new());
-        };
+        }
         let opened = self.0.vault.open(&job_place(&record.id), sealed)?;
         let mut secrets: BTreeMap<String, String> = serde_json::from_str(&opened).map_err(|error| error.to_string())?;
-
         secrets.retain(|name, _| used.contains(&name.as_str()));
         Ok(secrets)
     }

@@ -9,10 +9,12 @@ use phaseline_spec::{ConnectionInfo, ServerUrl, worker_reach};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
+use super::names::check_connection_name;
 use super::permits::check_grant;
 use super::submit::Order;
-use super::{Call, LONGEST_NAME, Reply, Service};
+use super::{Call, Reply, Service};
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::connections::target;
 use crate::machine::Event;
 use crate::project::{Connection, Project};
@@ -39,17 +41,8 @@ fn shown(project: &Project, name: &str, caller: &Caller) -> Option<v1::Connectio
     })
 }
 
-/// The names that a job file can use. A bad one is not repeated: with two arguments swapped, it is a URL.
-fn check_name(name: &str) -> Result<(), Status> {
-    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) {
-        return Ok(());
-    }
-    let rule = format!("a connection's name must be 1 to {LONGEST_NAME} letters, digits, `_`, `-` or `.`");
-    Err(Status::invalid_argument(rule))
-}
-
 fn find<'a>(project: &'a Project, name: &str) -> Result<&'a Connection, Status> {
-    check_name(name)?;
+    check_connection_name(name)?;
     let absent =
         || Status::not_found(format!("there is no connection `{name}`; `phaseline connection list` shows them"));
     project.connections.get(name).ok_or_else(absent)
@@ -103,7 +96,7 @@ impl Service {
         &self,
         change: Change,
         caller: &Caller,
-        action: &'static str,
+        action: Action,
         name: &str,
         detail: String,
     ) -> Reply<v1::Connection> {
@@ -148,7 +141,7 @@ impl ConnectionService for Service {
     async fn add_connection(&self, request: Request<v1::AddConnectionRequest>) -> Reply<v1::Connection> {
         let Call { caller, message, .. } = Call::new(request)?;
         let (name, url) = (&message.name, message.url.trim());
-        check_name(name)?;
+        check_connection_name(name)?;
         let project = self.project(&caller.project).await?;
         let sealed = self.sealed_url(&caller, name, url)?;
         match project.url(name) {
@@ -164,8 +157,14 @@ impl ConnectionService for Service {
         if let Some(most) = message.max_concurrent {
             self.stored(change.set_connection_cap(id, most)).await?;
         }
-        self.commit_connection(change, &caller, "connection.add", name, described(Some(url), message.max_concurrent))
-            .await
+        self.commit_connection(
+            change,
+            &caller,
+            Action::ConnectionAdd,
+            name,
+            described(Some(url), message.max_concurrent),
+        )
+        .await
     }
 
     async fn list_connections(
@@ -192,7 +191,8 @@ impl ConnectionService for Service {
         if let Some(most) = message.max_concurrent {
             self.stored(change.set_connection_cap(connection.id, most)).await?;
         }
-        self.commit_connection(change, &caller, "connection.change", name, described(url, message.max_concurrent)).await
+        self.commit_connection(change, &caller, Action::ConnectionChange, name, described(url, message.max_concurrent))
+            .await
     }
 
     async fn remove_connection(&self, request: Request<v1::RemoveConnectionRequest>) -> Reply<()> {
@@ -201,7 +201,7 @@ impl ConnectionService for Service {
         let connection = find(&project, &message.name)?;
         let mut change = self.begin_change().await?;
         self.stored(change.remove_connection(connection.id)).await?;
-        let audit = self.audit(&caller, "connection.remove", &message.name, target(&connection.url));
+        let audit = self.audit(&caller, Action::ConnectionRemove, &message.name, target(&connection.url));
         self.commit_to_project(change, audit).await.map(Response::new)
     }
 
@@ -228,7 +228,7 @@ impl ConnectionService for Service {
             self.0.let_change_spread().await;
             return self.changed_connection(&caller, &name).await;
         }
-        let action = if revoke { "connection.revoke" } else { "connection.grant" };
+        let action = if revoke { Action::ConnectionRevoke } else { Action::ConnectionGrant };
         self.commit_connection(change, &caller, action, &name, person).await
     }
 }

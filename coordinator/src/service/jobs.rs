@@ -14,11 +14,14 @@ use phaseline_proto::v1::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::Pass;
+use super::names::{check_key, job_id};
+use super::paging::{page_size, page_start};
 use super::permits::{check_job, check_reach};
-use super::report::{may_show_rows, outputs, report, summary, withhold_rows};
-use super::submit::{Order, check_key};
-use super::{Call, Reply, Service, job_id, page_size, page_start};
+use super::report::{listed, may_show_rows, outputs, report, withhold_rows};
+use super::submit::Order;
+use super::{Call, Reply, Service};
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::committer::Rejection;
 use crate::machine::Event;
 use crate::record::Record;
@@ -30,7 +33,6 @@ const WATCH_REFRESH: Duration = Duration::from_millis(500);
 const WAIT_REFRESH: Duration = Duration::from_secs(2);
 /// A watch pauses this long for each step of the job, so that reports of a large job do not grow as its square.
 const WATCH_PAUSE_PER_STEP: Duration = Duration::from_micros(100);
-
 const LONGEST_FILTER: usize = 200;
 
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -93,7 +95,7 @@ impl Service {
         check_reach(&*self.project(&record.project).await?, &record.submission, &caller.person).map(|()| record)
     }
 
-    async fn order(&self, caller: &Caller, job: &Record, action: &'static str, event: Event) -> Reply<Job> {
+    async fn order(&self, caller: &Caller, job: &Record, action: Action, event: Event) -> Reply<Job> {
         let audit = self.audit(caller, action, &job.id, job.job.plan.name.clone());
         let record = self.apply(&caller.project, job.id.clone(), event, Vec::new(), Some(audit)).await?;
         self.report_for(caller, &record, &HashMap::new()).await.map(Response::new)
@@ -136,13 +138,13 @@ pub(super) fn has_ended(loaded: &Loaded) -> bool {
 
 #[tonic::async_trait]
 impl JobService for Service {
-    async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Result<Response<Job>, Status> {
+    async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<Job> {
         let Call { caller, message, span } = Call::new(request)?;
         check_key(&message.idempotency_key)?;
         self.submit(&caller, Order::new(message, &caller), &span).await.map(Response::new)
     }
 
-    async fn get_job(&self, request: Request<GetJobRequest>) -> Result<Response<Job>, Status> {
+    async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<Job> {
         let call = Call::new(request)?;
         let job = self.load(&call.caller, &call.message.id, Role::Viewer).await?;
         let mut report = self.report_for(&call.caller, &job.record, &job.progress).await?;
@@ -153,14 +155,14 @@ impl JobService for Service {
         Ok(Response::new(report))
     }
 
-    async fn wait_job(&self, request: Request<WaitJobRequest>) -> Result<Response<Job>, Status> {
+    async fn wait_job(&self, request: Request<WaitJobRequest>) -> Reply<Job> {
         let call = Call::new(request)?;
         self.wait(&call.caller, &call.message.id).await.map(Response::new)
     }
 
     type WatchJobStream = Stream<Job>;
 
-    async fn watch_job(&self, request: Request<WatchJobRequest>) -> Result<Response<Stream<Job>>, Status> {
+    async fn watch_job(&self, request: Request<WatchJobRequest>) -> Reply<Stream<Job>> {
         let (pass, call) = (Pass::of(&request), Call::new(request)?);
         let (watch, job) = self.follow(&call.caller, &call.message.id).await?;
         let is_news = job.record.revision as u64 > call.message.after_revision || has_ended(&job);
@@ -186,22 +188,21 @@ impl JobService for Service {
         Ok(Response::new(pass.limit(stream::iter(first).chain(changes))))
     }
 
-    async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Result<Response<ListJobsResponse>, Status> {
+    async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
         let call = Call::new(request)?;
         let size = page_size(call.message.page_size) as usize;
         let page = self.stored(self.0.store.list_jobs(&call.caller, &job_filter(call.message)?, size)).await?;
-        let jobs =
-            page.jobs.iter().map(|job| summary(&job.id, &job.name, &job.pool, job.revision, &job.status, &job.origin));
+        let jobs = page.jobs.iter().map(listed);
         Ok(Response::new(ListJobsResponse { jobs: jobs.collect(), next_page_token: page.next.unwrap_or_default() }))
     }
 
-    async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Result<Response<Job>, Status> {
+    async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Reply<Job> {
         let call = Call::new(request)?;
         let job = self.load(&call.caller, &call.message.id, Role::Runner).await?.record;
-        self.order(&call.caller, &job, "job.cancel", Event::Cancel { force: call.message.force }).await
+        self.order(&call.caller, &job, Action::JobCancel, Event::Cancel { force: call.message.force }).await
     }
 
-    async fn rerun_job(&self, request: Request<RerunJobRequest>) -> Result<Response<Job>, Status> {
+    async fn rerun_job(&self, request: Request<RerunJobRequest>) -> Reply<Job> {
         let call = Call::new(request)?;
         let RerunJobRequest { id, from_step, force, idempotency_key: key } = call.message;
         let from = Some(from_step).filter(|step| !step.is_empty());
@@ -212,17 +213,17 @@ impl JobService for Service {
         self.check_flow_of(&call.caller, &job, Role::Runner).await?;
         check_reach(&project, &job.submission, &call.caller.person)?;
         check_job(&project, &job.submission)?;
-        self.order(&call.caller, &job, "job.rerun", Event::Rerun { from, force, key }).await
+        self.order(&call.caller, &job, Action::JobRerun, Event::Rerun { from, force, key }).await
     }
 
     type ReadLogsStream = Stream<LogLine>;
 
-    async fn read_logs(&self, request: Request<ReadLogsRequest>) -> Result<Response<Stream<LogLine>>, Status> {
+    async fn read_logs(&self, request: Request<ReadLogsRequest>) -> Reply<Stream<LogLine>> {
         let (pass, call) = (Pass::of(&request), Call::new(request)?);
         Ok(Response::new(pass.limit(self.log_lines(call.caller, call.message).await?)))
     }
 
-    async fn upload_file(&self, request: Request<Streaming<Chunk>>) -> Result<Response<UploadFileResponse>, Status> {
+    async fn upload_file(&self, request: Request<Streaming<Chunk>>) -> Reply<UploadFileResponse> {
         let call = Call::new(request)?;
         Ok(Response::new(UploadFileResponse { upload_id: self.upload(&call.caller.project, call.message).await? }))
     }
@@ -240,7 +241,7 @@ impl JobService for Service {
 
     type DownloadFileStream = Stream<Chunk>;
 
-    async fn download_file(&self, request: Request<DownloadFileRequest>) -> Result<Response<Stream<Chunk>>, Status> {
+    async fn download_file(&self, request: Request<DownloadFileRequest>) -> Reply<Stream<Chunk>> {
         let (pass, call) = (Pass::of(&request), Call::new(request)?);
         let record = self.load_with_rows(&call.caller, &call.message.id).await?;
         let stored = outputs(&record.job).remove(call.message.path.as_str());

@@ -3,6 +3,7 @@
 mod access;
 mod assignment;
 mod auth;
+mod changes;
 mod committed;
 mod connections;
 mod detail;
@@ -11,12 +12,15 @@ mod fleet;
 mod flows;
 mod jobs;
 mod logs;
+mod names;
+mod paging;
 mod permits;
 mod report;
 mod roles;
 mod room;
 pub mod schedules;
 mod scripts;
+mod sent;
 mod settings;
 mod spans;
 mod submit;
@@ -44,17 +48,11 @@ pub use self::report::report as job_report;
 pub use self::room::Backlogs;
 pub use self::submit::diagnostic;
 use crate::Context;
-use crate::access::Caller;
 use crate::committer::{Command, Rejection};
 use crate::machine::{Event, Refused};
-use crate::paths::new_id;
 use crate::project::Project;
 use crate::record::Record;
 use crate::store::{AuditEntry, LogRow};
-
-const DEFAULT_PAGE: u32 = 50;
-const LARGEST_PAGE: u32 = 1000;
-const LONGEST_NAME: usize = 100;
 
 type Reply<T> = Result<tonic::Response<T>, Status>;
 
@@ -149,53 +147,12 @@ impl Service {
     /// A person's id by their name, or that of everyone for `*`.
     async fn person_id(&self, project: &str, name: &str) -> Result<i64, Status> {
         if name != "*" {
-            access::check_spelling("person", name)?;
+            names::check_spelling("person", name)?;
         }
         self.stored(self.0.store.person_id(project, name)).await?.ok_or_else(|| {
             Status::not_found(format!("the project has no person `{name}`; a person is added with their first token"))
         })
     }
-
-    fn audit(&self, caller: &Caller, action: &'static str, subject: &str, detail: String) -> AuditEntry {
-        AuditEntry {
-            id: new_id(),
-            project: caller.project.clone(),
-            at: self.0.clock.now(),
-            person: caller.person.name.clone(),
-            token: caller.token.clone(),
-            action,
-            subject: subject.into(),
-            detail,
-        }
-    }
-}
-
-fn page_size(asked: u32) -> u32 {
-    if asked == 0 { DEFAULT_PAGE } else { asked.min(LARGEST_PAGE) }
-}
-
-/// The id before which a page starts, in a list that has the newest first.
-fn page_start(token: &str) -> Result<String, Status> {
-    let id = if token.is_empty() { Ok(uuid::Uuid::max()) } else { uuid::Uuid::try_parse(token) };
-    id.map(String::from).map_err(|_| Status::invalid_argument("the page token is not one that this call gave"))
-}
-
-/// A bad name is not repeated: with two arguments swapped, it is a secret.
-fn check_name(of: &str, name: &str) -> Result<(), Status> {
-    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.@ ".contains(c)) {
-        return Ok(());
-    }
-    let rule = format!("a {of}'s name must be 1 to {LONGEST_NAME} letters, digits, spaces, `_`, `-`, `.` or `@`");
-    Err(Status::invalid_argument(rule))
-}
-
-/// Ids are compared as text, so they are put in one form first.
-fn job_id(text: &str) -> Result<String, Status> {
-    let id = uuid::Uuid::try_parse(text.trim()).map_err(|_| {
-        let shown: String = text.chars().take(60).collect();
-        Status::invalid_argument(format!("`{}` is not a job's id; `phaseline list` shows them", shown.escape_debug()))
-    })?;
-    Ok(id.to_string())
 }
 
 impl From<Rejection> for Status {

@@ -1,13 +1,15 @@
 //! A job's report, as clients see it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use phaseline_proto::v1::{self, ErrorKind, State};
 use phaseline_spec::plan::{Action, Purpose};
 
+use crate::caps;
 use crate::machine::{Job, JobStatus, outline};
 use crate::record::{Origin, Record};
+use crate::store::Summary;
 
 pub fn purpose(purpose: Purpose) -> v1::Purpose {
     match purpose {
@@ -17,8 +19,12 @@ pub fn purpose(purpose: Purpose) -> v1::Purpose {
     }
 }
 
+pub fn listed(job: &Summary) -> v1::Job {
+    summary(&job.id, &job.name, &job.pool, job.revision, &job.status, &job.origin)
+}
+
 /// The report without its phases.
-pub fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStatus, origin: &Origin) -> v1::Job {
+fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStatus, origin: &Origin) -> v1::Job {
     v1::Job {
         id: id.into(),
         name: name.into(),
@@ -96,7 +102,7 @@ fn all_warnings(job: &Job, with_rows: bool) -> Vec<String> {
 }
 
 /// Where each output lies in the dataset store, by its path in the job file. Of two, the later write counts.
-pub fn outputs(job: &Job) -> std::collections::BTreeMap<&str, &str> {
+pub fn outputs(job: &Job) -> BTreeMap<&str, &str> {
     let written = job.plan.steps.iter().zip(&job.steps).filter_map(|(planned, status)| match &planned.action {
         Action::WriteFile(file) => {
             Some((status.finished_at, file.path.as_str(), status.success.as_ref()?.file.as_str()))
@@ -149,7 +155,7 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
         after: planned.after.iter().map(|&before| job.plan.steps[before].name.clone()).collect(),
         history: history(job, step, true),
         has_rejected_rows: status.rejected_file().is_some(),
-        connection: planned.action.connection().or(planned.action.storage()).unwrap_or_default().into(),
+        connection: caps::connection(planned).into(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ScriptService`. A script is a part of its flow, so each change makes the flow's next version.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use phaseline_proto::v1::script_service_server::ScriptService;
 use phaseline_proto::v1::{self, Role, ScriptFields, SubmitJobRequest};
@@ -11,10 +12,13 @@ use tonic::{Request, Response, Status};
 use super::flows::apply::Along;
 use super::flows::check::{check_hold, check_script_text};
 use super::flows::{SavedFlow, describe, run};
+use super::names::check_key;
+use super::paging::LARGEST_PAGE;
 use super::permits::{check_grant, check_switch};
-use super::submit::{Order, Saved, check_key};
-use super::{Call, LARGEST_PAGE, Reply, Service};
+use super::submit::{Order, Saved};
+use super::{Call, Reply, Service};
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::project::Project;
 use crate::store::AuditEntry;
 use crate::store::flows::{Blobs, FlowKey, Script, Work};
@@ -85,7 +89,7 @@ impl Service {
         Ok(describe::script(&project, flow.id, &script, &blobs))
     }
 
-    fn script_audit(&self, caller: &Caller, action: &'static str, script: &Script, flows: &[SavedFlow]) -> AuditEntry {
+    fn script_audit(&self, caller: &Caller, action: Action, script: &Script, flows: &[SavedFlow]) -> AuditEntry {
         let flows: Vec<_> = flows.iter().map(|flow| format!("flow {} version {}", flow.name, flow.version)).collect();
         let detail = format!("{}, connection {}", flows.join(", "), script.work.connection);
         self.audit(caller, action, &script.id.to_string(), detail)
@@ -118,7 +122,7 @@ impl Service {
         self.check_schedule_goes_on(&flows[0], &blobs).await?;
         // A new script has the highest id.
         let newest = |flows: &[SavedFlow]| flows[0].content.scripts.last().expect("one was added").clone();
-        let audit = |flows: &[SavedFlow]| self.script_audit(caller, "script.create", &newest(flows), flows);
+        let audit = |flows: &[SavedFlow]| self.script_audit(caller, Action::ScriptCreate, &newest(flows), flows);
         let saved = self.save_flows(&mut flows, &blobs, Along { script_key: key, ..Along::default() }, audit).await?;
         Ok(saved.then(|| describe::script(&project, flows[0].id, &newest(&flows), &blobs)))
     }
@@ -158,7 +162,7 @@ impl Service {
         let flow = self.with_scripts(caller, flow, scripts);
         self.check_schedule_goes_on(&flow, &blobs).await?;
         flows.push(flow);
-        let audit = |flows: &[SavedFlow]| self.script_audit(caller, "script.update", &script, flows);
+        let audit = |flows: &[SavedFlow]| self.script_audit(caller, Action::ScriptUpdate, &script, flows);
         let saved = self.save_flows(&mut flows, &blobs, Along::default(), audit).await?;
         Ok(saved.then(|| describe::script(&project, flow_id, &script, &blobs)))
     }
@@ -189,7 +193,7 @@ impl ScriptService for Service {
         let (count, page) = self.stored(list).await?;
         let (mut flows, mut scripts, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
         for (id, flow_id) in page {
-            if let std::collections::btree_map::Entry::Vacant(unread) = flows.entry(flow_id) {
+            if let Entry::Vacant(unread) = flows.entry(flow_id) {
                 unread.insert(self.flow_by_id(flow_id).await?);
             }
             // One that has gone since it was listed is left out.
@@ -228,7 +232,7 @@ impl ScriptService for Service {
             check_hold(&*self.project(&caller.project).await?, &script, &caller)?;
             let scripts = without(&flow, script.id);
             let mut flows = [self.with_scripts(&caller, flow, scripts)];
-            let audit = |flows: &[SavedFlow]| self.script_audit(&caller, "script.delete", &script, flows);
+            let audit = |flows: &[SavedFlow]| self.script_audit(&caller, Action::ScriptDelete, &script, flows);
             if self.save_flows(&mut flows, &Blobs::default(), Along::default(), audit).await? {
                 return Ok(Response::new(()));
             }
@@ -236,7 +240,7 @@ impl ScriptService for Service {
     }
 
     async fn validate_script(&self, request: Request<ScriptFields>) -> Reply<v1::Job> {
-        let Call { caller, message: mut fields, span, .. } = Call::new(request)?;
+        let Call { caller, message: mut fields, span } = Call::new(request)?;
         let (project, mut blobs) = (self.project(&caller.project).await?, Blobs::default());
         // Without a flow, the script has no parameters and no datasets.
         let mut job = SubmitJobRequest { document: "{}".into(), ..SubmitJobRequest::default() };

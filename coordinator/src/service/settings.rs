@@ -4,22 +4,14 @@ use phaseline_proto::v1;
 use phaseline_proto::v1::settings_service_server::SettingsService;
 use tonic::{Request, Response, Status};
 
-use super::{Call, LONGEST_NAME, Reply, Service};
+use super::names::check_env_name;
+use super::{Call, Reply, Service};
+use crate::audit::Action;
 use crate::keys::Rotation;
-use crate::store::{AuditEntry, Change};
 use crate::vault::env_place;
 
 const MOST_ENV: usize = 500;
 const LONGEST_ENV_VALUE: usize = 16 << 10;
-
-/// A bad name is not repeated: with two arguments swapped, it is a secret.
-fn check_env_name(name: &str) -> Result<(), Status> {
-    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(());
-    }
-    let rule = format!("an environment parameter's name must be 1 to {LONGEST_NAME} ASCII letters, digits or `_`");
-    Err(Status::invalid_argument(rule))
-}
 
 /// As `phaseline settings set` takes it.
 fn as_typed(column: &str, value: u32) -> String {
@@ -31,17 +23,6 @@ fn as_typed(column: &str, value: u32) -> String {
 }
 
 impl Service {
-    pub(super) async fn begin_change(&self) -> Result<Change, Status> {
-        self.stored(self.0.store.change()).await
-    }
-
-    /// Returns once every coordinator goes by the project as it is now.
-    pub(super) async fn commit_to_project(&self, change: Change, audit: AuditEntry) -> Result<(), Status> {
-        self.stored(change.commit(&audit)).await?;
-        self.0.let_change_spread().await;
-        Ok(())
-    }
-
     async fn shown_settings(&self, project: &str) -> Reply<v1::Settings> {
         let settings = self.project(project).await?.settings;
         Ok(Response::new(v1::Settings {
@@ -77,7 +58,7 @@ impl SettingsService for Service {
                 self.stored(change.set_project_setting(&caller.project, name, value)).await?;
                 said.push(as_typed(name, value));
             }
-            let audit = self.audit(&caller, "settings.change", &caller.project, said.join(", "));
+            let audit = self.audit(&caller, Action::SettingsChange, &caller.project, said.join(", "));
             self.commit_to_project(change, audit).await?;
         }
         self.shown_settings(&caller.project).await
@@ -99,7 +80,9 @@ impl SettingsService for Service {
         let sealed = self.0.vault.seal(&env_place(&caller.project, &name), &value);
         let mut change = self.begin_change().await?;
         self.stored(change.put_env(&caller.project, &name, &sealed)).await?;
-        self.commit_to_project(change, self.audit(&caller, "env.set", &name, String::new())).await.map(Response::new)
+        self.commit_to_project(change, self.audit(&caller, Action::EnvSet, &name, String::new()))
+            .await
+            .map(Response::new)
     }
 
     async fn remove_env(&self, request: Request<v1::RemoveEnvRequest>) -> Reply<()> {
@@ -111,7 +94,9 @@ impl SettingsService for Service {
         }
         let mut change = self.begin_change().await?;
         self.stored(change.remove_env(&caller.project, &name)).await?;
-        self.commit_to_project(change, self.audit(&caller, "env.remove", &name, String::new())).await.map(Response::new)
+        self.commit_to_project(change, self.audit(&caller, Action::EnvRemove, &name, String::new()))
+            .await
+            .map(Response::new)
     }
 
     async fn list_env(&self, request: Request<()>) -> Reply<v1::ListEnvResponse> {

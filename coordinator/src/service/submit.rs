@@ -3,22 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
-use phaseline_proto::v1::file::Source;
 use phaseline_proto::v1::{self, Diagnostic, SubmitJobRequest};
 use phaseline_proto::{refusal, trace};
-use phaseline_spec::plan::{Action, PerRow, Plan, Purpose, RowWork};
-use phaseline_spec::{
-    Attached, Compiled, Document, Pattern, Surroundings, compile, compile_flow, compile_script, outline,
-};
+use phaseline_spec::plan::Purpose;
+use phaseline_spec::{Attached, Compiled, Document, Surroundings, compile, compile_flow, compile_script};
 use tonic::Status;
 use tracing::Span;
 
 use super::Service;
 use super::flows::check::check_inputs;
 use super::permits::check_job;
+use super::sent::Scripts;
 use crate::access::{Caller, Person};
+use crate::audit::Action;
 use crate::committer::Command;
 use crate::machine::{Job, JobStatus};
 use crate::paths::new_id;
@@ -28,17 +26,10 @@ use crate::store::json;
 use crate::time::Time;
 use crate::vault::job_place;
 
-const LONGEST_KEY: usize = 256;
 pub const DEFAULT_FILE_NAME: &str = "job.yaml";
 pub const REGISTER_HINT: &str = "register it with `phaseline connection add {name} URL`";
-/// All of a job's `sql_file`s together.
-const MOST_SCRIPT_BYTES: u64 = 128 << 20;
 /// Larger jobs are compiled off the threads that serve calls.
 const QUICK_TO_COMPILE: usize = 64 << 10;
-
-const FILES_AT_ONCE: usize = 16;
-
-type Scripts = BTreeMap<String, Vec<u8>>;
 
 /// A job to start, and on whose authority.
 pub struct Order {
@@ -84,14 +75,6 @@ pub fn purpose(number: i32) -> Result<v1::Purpose, Status> {
     number.try_into().map_err(|_| Status::invalid_argument("this release does not know the request's purpose"))
 }
 
-/// Keys that the coordinator makes for itself start with a control character, so no client's can meet them.
-pub fn check_key(key: &str) -> Result<(), Status> {
-    if key.len() > LONGEST_KEY || key.contains(char::is_control) {
-        return Err(Status::invalid_argument(format!("an idempotency key is up to {LONGEST_KEY} bytes of plain text")));
-    }
-    Ok(())
-}
-
 impl Service {
     /// Every job starts here. `caller` goes into the audit log.
     pub(super) async fn submit(&self, caller: &Caller, mut order: Order, span: &Span) -> Result<v1::Job, Status> {
@@ -109,7 +92,7 @@ impl Service {
             None => Files::Uploaded(self.inputs(project, &submission.plan, &mut order.request).await?),
         };
 
-        let audit = Box::new(self.audit(caller, "job.submit", &id, described(&submission)));
+        let audit = Box::new(self.audit(caller, Action::JobSubmit, &id, described(&submission)));
         let job = Job::new(submission.plan.clone(), JobStatus { created_at: now, ..JobStatus::default() });
         let (body, fingerprint) = (json(&submission), submission.fingerprint.clone());
         submission.bytes = body.len();
@@ -218,115 +201,6 @@ impl Service {
         };
         compiled.map_err(refuse)
     }
-
-    /// The content of each `sql_file` that was sent.
-    async fn scripts(
-        &self,
-        project: &str,
-        Order { request, saved, .. }: &Order,
-        registered: &Project,
-        now: Time,
-    ) -> Result<Scripts, Status> {
-        let (mut scripts, mut room) = (Scripts::new(), MOST_SCRIPT_BYTES);
-        if request.files.is_empty() {
-            return Ok(scripts);
-        }
-        let document = self.document(&request.file_name, &request.document, &request.params, registered, now);
-        let paths: Vec<_> = match saved {
-            // A flow's files are small, and all at hand.
-            Some(_) => request.files.keys().cloned().collect(),
-            None => outline(document).map_err(refuse)?.scripts.into_iter().map(|script| script.path).collect(),
-        };
-        for path in paths {
-            let content = match sent_as(&request.files, &path).and_then(|file| file.source.as_ref()) {
-                None => continue,
-                Some(_) if scripts.contains_key(&path) => continue,
-                Some(Source::Content(content)) => content.clone(),
-                Some(Source::UploadId(id)) => {
-                    let upload = self.find_upload(project, id, &path).await?;
-                    room = room.checked_sub(upload.size).ok_or_else(|| {
-                        let limit = MOST_SCRIPT_BYTES >> 20;
-                        let problem = format!("with {path}, the job's scripts pass {limit} MiB; split the job");
-                        Status::invalid_argument(problem)
-                    })?;
-                    self.read_upload(&upload).await?
-                }
-            };
-            scripts.insert(path, content);
-        }
-        Ok(scripts)
-    }
-
-    /// The upload id of each input file. Those that came with the request are stored first.
-    async fn inputs(
-        &self,
-        project: &str,
-        plan: &Plan,
-        request: &mut SubmitJobRequest,
-    ) -> Result<BTreeMap<String, String>, Status> {
-        let mut sources = BTreeMap::<String, Source>::new();
-        for step in &plan.steps {
-            for path in wanted_files(&step.action, request.files.keys().chain(sources.keys())) {
-                if sources.contains_key(&path) {
-                    continue;
-                }
-                let exact = request.files.remove(&path).and_then(|file| file.source);
-                let respelt = || sent_as(&request.files, &path).and_then(|file| file.source.clone());
-                match exact.or_else(respelt).or_else(|| sent_as(&sources, &path).cloned()) {
-                    Some(source) => drop(sources.insert(path, source)),
-                    None => {
-                        return Err(refusal::to_status([Diagnostic {
-                            file: request.file_name.clone(),
-                            message: format!("{} reads `{path}`, which was not sent with the job", step.name),
-                            hint: "add it to the request's `files`".into(),
-                            ..Diagnostic::default()
-                        }]));
-                    }
-                }
-            }
-        }
-        let uploads = sources.into_iter().map(|(path, source)| async move {
-            let id = match source {
-                Source::Content(content) => self.store_upload(project, content).await?,
-                Source::UploadId(id) => self.find_upload(project, &id, &path).await.map(|_| id)?,
-            };
-            Ok((path, id))
-        });
-        stream::iter(uploads).buffer_unordered(FILES_AT_ONCE).try_collect().await
-    }
-}
-
-/// `./a.sql` and `a.sql` are one file.
-fn bare(path: &str) -> &str {
-    path.trim_start_matches("./")
-}
-
-pub(super) fn sent_as<'a, T>(files: &'a BTreeMap<String, T>, path: &str) -> Option<&'a T> {
-    files.get(path).or_else(|| files.get(bare(path))).or_else(|| files.get(&format!("./{}", bare(path))))
-}
-
-/// The paths of the client's files that `action` reads, given those that were `sent`.
-pub(super) fn wanted_files<'a>(action: &Action, sent: impl Iterator<Item = &'a String>) -> Vec<String> {
-    match action {
-        _ if action.storage().is_some() => Vec::new(),
-        Action::ReadFile(read) => {
-            let Some(pattern) = read.pattern.as_deref().map(Pattern::new) else { return vec![read.path.clone()] };
-            let names =
-                sent.filter_map(|path| bare(path).strip_prefix(bare(pattern.folder()))).map(Into::into).collect();
-            pattern.select(names).iter().map(|name| [pattern.folder(), name].concat()).collect()
-        }
-        Action::PerRow(PerRow { work: RowWork::Files(files), .. }) => {
-            let names = sent.filter_map(|path| name_within(&files.folder, path));
-            names.map(|name| format!("{}/{name}", files.folder.trim_end_matches('/'))).collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-/// The name of the file at `path` within a `scripts_in` folder, if it is there.
-pub(super) fn name_within<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
-    let within = |folder: &str, path: &'a str| path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/');
-    within(folder, path).or_else(|| within(bare(folder), bare(path)))
 }
 
 fn described(Submission { plan, origin, .. }: &Submission) -> String {

@@ -5,8 +5,10 @@ use phaseline_proto::v1::{self, State};
 use tonic::{Request, Response, Status};
 use url::Url;
 
-use super::{Call, Reply, Service, check_name};
+use super::names::check_name;
+use super::{Call, Reply, Service};
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::committer::Rejection;
 use crate::paths::new_id;
 use crate::store::json;
@@ -96,7 +98,7 @@ impl WebhookService for Service {
         if is_new {
             let on: Vec<_> = states.iter().map(State::name).collect();
             let detail = format!("{}, on={}", endpoint.target(), on.join(","));
-            self.commit_to_project(change, self.audit(&caller, "webhook.add", name, detail)).await?;
+            self.commit_to_project(change, self.audit(&caller, Action::WebhookAdd, name, detail)).await?;
         } else {
             drop(change);
             self.0.let_change_spread().await;
@@ -121,7 +123,7 @@ impl WebhookService for Service {
         let (listed, endpoint) = self.webhook(&caller, &name).await?;
         let mut change = self.begin_change().await?;
         self.stored(change.remove_webhook(listed.webhook.id)).await?;
-        let audit = self.audit(&caller, "webhook.remove", &name, endpoint.target());
+        let audit = self.audit(&caller, Action::WebhookRemove, &name, endpoint.target());
         self.commit_to_project(change, audit).await.map(Response::new)
     }
 
@@ -129,7 +131,7 @@ impl WebhookService for Service {
         let Call { caller, message: v1::WebhookRef { name }, .. } = Call::new(request)?;
         let (listed, endpoint) = self.webhook(&caller, &name).await?;
         // First, since a caller who leaves cuts the call short.
-        let audit = self.audit(&caller, "webhook.test", &name, endpoint.target());
+        let audit = self.audit(&caller, Action::WebhookTest, &name, endpoint.target());
         self.stored(self.begin_change().await?.commit(&audit)).await?;
         let now = self.0.clock.now();
         let outcome = endpoint.post(&new_id(), &body::of_test(&caller.project, &name, now), now).await;

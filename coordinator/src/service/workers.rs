@@ -10,8 +10,7 @@ use phaseline_proto::v1::{
 use phaseline_spec::plan::{Action, PerRow, RowConnection};
 use tonic::{Code, Request, Response, Status};
 
-use super::Service;
-
+use super::{Reply, Service};
 use crate::committer::Rejection;
 use crate::machine::{Claimant, Event, Outcome, Passed};
 use crate::project::Project;
@@ -123,7 +122,7 @@ impl Service {
 /// These calls serve many jobs at once, so they belong to no job's trace and have no span.
 #[tonic::async_trait]
 impl WorkerService for Service {
-    async fn exchange(&self, request: Request<ExchangeRequest>) -> Result<Response<ExchangeResponse>, Status> {
+    async fn exchange(&self, request: Request<ExchangeRequest>) -> Reply<ExchangeResponse> {
         let ExchangeRequest { worker, items } = request.into_inner();
         let answers = join_all(items.into_iter().map(|item| self.answer(&worker, item))).await;
         let answers = answers.into_iter().map(|answer| match answer {
@@ -137,7 +136,7 @@ impl WorkerService for Service {
         Ok(Response::new(ExchangeResponse { answers: answers.collect::<Result<_, _>>()? }))
     }
 
-    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Result<Response<HeartbeatResponse>, Status> {
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
         let request = request.into_inner();
         let (now, lease) = (self.0.clock.now(), self.0.settings.lease);
         let beat = Beat { request: &request, now, lease_end: now + lease };

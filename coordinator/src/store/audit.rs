@@ -8,11 +8,12 @@ use sqlx::any::AnyRow;
 use sqlx::{Any, Row, Transaction};
 
 use super::{Dialect, Result, Store, json, query};
+use crate::audit::Action;
 use crate::paths::{first_id_at, time_of};
 use crate::time::Time;
 
 /// Nearly every entry of a busy project. The others have an index of their own.
-const SUBMIT: &str = "job.submit";
+const SUBMIT: &str = Action::JobSubmit.name();
 /// From the making of a job's id to that of its entry.
 const LONGEST_SUBMIT: Duration = Duration::from_secs(3600);
 
@@ -24,7 +25,7 @@ pub struct AuditEntry {
     pub at: Time,
     pub person: String,
     pub token: String,
-    pub action: &'static str,
+    pub action: Action,
     pub subject: String,
     /// Never a secret, a parameter's value or SQL.
     pub detail: String,
@@ -32,7 +33,7 @@ pub struct AuditEntry {
 
 impl AuditEntry {
     pub(super) fn columns(&self) -> impl Serialize {
-        (&self.id, &self.project, self.at, &self.person, &self.token, self.action, &self.subject, &self.detail)
+        (&self.id, &self.project, self.at, &self.person, &self.token, self.action.name(), &self.subject, &self.detail)
     }
 }
 

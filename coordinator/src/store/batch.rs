@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use phaseline_spec::plan::Purpose;
 use serde::Serialize;
-use sqlx::{AnyConnection, Executor, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, Executor, Row};
 
 use super::admission::{Room, SETTLING, Surveyed, lane, survey, these_tasks};
 use super::audit::{self, AuditEntry};
@@ -22,6 +22,8 @@ pub struct Writer {
     pub(super) connection: AnyConnection,
     pub(super) dialect: Dialect,
     statements: [String; TABLES],
+    /// By the tables that they write.
+    joined: HashMap<[bool; TABLES], Arc<str>>,
 }
 
 /// The rows of one batch.
@@ -53,16 +55,16 @@ const TASK_COLUMNS: &str = "job_id, #step, project, #serial, pool, #priority, co
 
 /// A JSON array under construction.
 #[derive(Default)]
-struct Rows(String);
+struct Rows(Vec<u8>);
 
 impl Rows {
     fn push(&mut self, row: &impl Serialize) {
-        self.0.push(if self.0.is_empty() { '[' } else { ',' });
-        self.0.push_str(&json(row));
+        self.0.push(if self.0.is_empty() { b'[' } else { b',' });
+        serde_json::to_writer(&mut self.0, row).expect("stored types are plain data");
     }
 
     fn finish(self) -> Option<String> {
-        (!self.0.is_empty()).then(|| self.0 + "]")
+        (!self.0.is_empty()).then(|| String::from_utf8(self.0).expect("JSON is text") + "]")
     }
 }
 
@@ -75,9 +77,9 @@ impl Writes {
         let Record { id, project, revision, job, .. } = record;
         let finished_at = job.status.ended.map(|(_, at)| at);
         let name = match job.plan.purpose {
-            Purpose::Run => job.plan.name.clone(),
-            Purpose::Validate => format!("{} (validate)", job.plan.name),
-            Purpose::Preview => format!("{} (preview)", job.plan.name),
+            Purpose::Run => &job.plan.name,
+            Purpose::Validate => &format!("{} (validate)", job.plan.name),
+            Purpose::Preview => &format!("{} (preview)", job.plan.name),
         };
         let pool = &job.plan.pool;
         let origin = &record.submission.origin;
@@ -203,6 +205,22 @@ fn statements(dialect: Dialect) -> [String; TABLES] {
     ]
 }
 
+/// The statements for these `tables` as one, whose rows are the parameters from `$5` on. For PostgreSQL.
+fn joined(dialect: Dialect, statements: &[String], tables: [bool; TABLES]) -> String {
+    let used = statements.iter().zip(tables).filter_map(|(sql, is_used)| is_used.then_some(sql));
+    let parts = used.zip(5..).map(|(sql, n)| format!(", part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
+    format!(
+        "WITH locked AS (SELECT id, revision FROM jobs WHERE id {} ORDER BY id FOR UPDATE), \
+         fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked), \
+         surveyed AS MATERIALIZED ({}){} \
+         SELECT pool, first, last, is_clear FROM fresh LEFT JOIN surveyed ON true \
+         WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
+        dialect.among_keys("$1"),
+        survey(dialect, "$4"),
+        parts.collect::<String>(),
+    )
+}
+
 fn store_tasks(dialect: Dialect, condition: &str) -> String {
     let stage = match dialect {
         Dialect::Postgres => {
@@ -228,7 +246,7 @@ fn store_tasks(dialect: Dialect, condition: &str) -> String {
 impl Store {
     pub async fn writer(&self) -> Result<Writer> {
         let connection = self.pool().acquire().await?.detach();
-        Ok(Writer { connection, dialect: self.dialect, statements: statements(self.dialect) })
+        Ok(Writer { connection, dialect: self.dialect, statements: statements(self.dialect), joined: HashMap::new() })
     }
 }
 
@@ -271,8 +289,8 @@ impl Writer {
         jobs::load(&mut self.connection, self.dialect, wanted).await
     }
 
-    /// Returns the pools of the [`Room`], if the database can tell. Writes nothing, and returns `None`, unless the jobs in `revisions`, which the
-    /// caller has not locked, are at those.
+    /// Returns the pools of the [`Room`], if the database can tell. Writes nothing, and returns `None`, unless the jobs
+    /// in `revisions`, which the caller has not locked, are at those.
     pub async fn write(&mut self, writes: Writes, revisions: &BTreeMap<String, i64>) -> Result<Option<Vec<Surveyed>>> {
         let rows = [
             writes.jobs,
@@ -286,30 +304,20 @@ impl Writer {
             writes.audit,
             writes.messages,
         ];
-        let work: Vec<_> =
-            self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows.finish()?))).collect();
+        let tables = rows.each_ref().map(|rows| !rows.0.is_empty());
+        let rows = rows.map(Rows::finish);
         if !self.writes_at_once() {
-            for (sql, rows) in work {
+            for (sql, rows) in self.statements.iter().zip(rows).filter_map(|(sql, rows)| Some((sql, rows?))) {
                 query(sql.clone()).bind(rows).execute(&mut self.connection).await?;
             }
             return Ok(revisions.is_empty().then(Vec::new));
         }
-        let parts =
-            work.iter().zip(5..).map(|((sql, _), n)| format!(", part{n} AS ({})", sql.replace("$1", &format!("${n}"))));
-        let sql = format!(
-            "WITH locked AS (SELECT id, revision FROM jobs WHERE id {} ORDER BY id FOR UPDATE), \
-             fresh AS (SELECT coalesce(string_agg(revision || ' ', '' ORDER BY id), '') = $2 AS holds FROM locked), \
-             surveyed AS MATERIALIZED ({}){} \
-             SELECT pool, first, last, is_clear FROM fresh LEFT JOIN surveyed ON true \
-             WHERE holds AND ($3 = '' OR CAST(pg_notify('{CHANNEL}', $3) AS text) = '')",
-            self.dialect.among_keys("$1"),
-            survey(self.dialect, "$4"),
-            parts.collect::<String>(),
-        );
+        let sql = self.joined.entry(tables).or_insert_with(|| joined(self.dialect, &self.statements, tables).into());
         let expected: String = revisions.values().map(|revision| format!("{revision} ")).collect();
-        let query = query(sql).bind(keys(revisions.keys().map(String::as_str))).bind(expected);
+        let query = sqlx::query(AssertSqlSafe(sql.clone()));
+        let query = query.bind(keys(revisions.keys().map(String::as_str))).bind(expected);
         let query = query.bind(writes.announcement).bind(json(&writes.room));
-        let query = work.into_iter().fold(query, |query, (_, rows)| query.bind(rows));
+        let query = rows.into_iter().flatten().fold(query, |query, rows| query.bind(rows));
         let rows = query.fetch_all(&mut self.connection).await?;
         let mut pools = Vec::new();
         for row in &rows {

@@ -108,6 +108,11 @@ impl Dialect {
         self.among("value->>0", parameter)
     }
 
+    /// Follows a column: it is one of the [`ids`](super::ids) in the parameter.
+    pub fn among_ids(self, parameter: &str) -> String {
+        self.among("CAST(value->>0 AS bigint)", parameter)
+    }
+
     /// A condition that always holds, and lets its statement commit without a wait for the disk.
     pub fn not_worth_a_sync(self) -> &'static str {
         match self {

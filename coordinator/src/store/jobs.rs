@@ -7,7 +7,7 @@ use phaseline_spec::plan::PLAN_VERSION;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Dialect, Result, Store, keys, query};
+use super::{Dialect, Result, Store, decode, keys, query, undecodable};
 use crate::machine::Job;
 use crate::record::{Record, Submission};
 
@@ -74,12 +74,4 @@ fn assemble(id: &str, rows: &[&AnyRow], known: Option<Arc<Submission>>) -> Resul
     }
     let record = Record { id: id.into(), project: head.try_get(2)?, revision: head.try_get(4)?, submission, job };
     Ok(Loaded { record, progress })
-}
-
-pub(super) fn decode<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| sqlx::Error::Decode(error.into()))
-}
-
-fn undecodable(problem: String) -> sqlx::Error {
-    sqlx::Error::Decode(problem.into())
 }

@@ -6,8 +6,7 @@ use phaseline_proto::v1::State;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::jobs::decode;
-use super::{Dialect, Result, Store, keys, query};
+use super::{Dialect, Result, Store, decode, keys, query};
 use crate::access::{Caller, EVERYONE};
 use crate::machine::JobStatus;
 use crate::paths::first_id_at;

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
 
-use super::jobs::decode;
-use super::{Dialect, Result, Store, json, query};
+use super::{Dialect, Result, Store, decode, json, query};
 use crate::time::Time;
 
 /// When, which step (empty for the job), and what.

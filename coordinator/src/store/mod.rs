@@ -37,7 +37,7 @@ pub use places::UnderWay;
 pub use project::ProjectSettings;
 pub use rotation::{HOLDERS, StoredKey};
 use serde::Serialize;
-use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions};
+use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions, AnyRow};
 use sqlx::postgres::PgListener;
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
@@ -76,7 +76,7 @@ pub struct Store {
 
 impl Store {
     /// Connects, and brings the schema up to date.
-    pub async fn open(database: &Database) -> Result<Self> {
+    pub async fn open(database: &Database) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         let (dialect, url, _migrating) = match database {
             Database::Postgres(url) => (Dialect::Postgres, url.to_string(), None),
@@ -88,7 +88,9 @@ impl Store {
         if dialect == Dialect::Sqlite {
             sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await?;
         }
-        dialect.migrator().run(&mut connection).await?;
+        let migrator = dialect.migrator();
+        migrator.run(&mut connection).await?;
+        check_readable(&mut connection, migrator.iter().count()).await?;
         let pool = new_pool(dialect, &options);
         // Closing SQLite's last connection would checkpoint, so the pool gets one first.
         drop(pool.acquire().await?);
@@ -112,6 +114,8 @@ impl Store {
     ) -> Result<T, E> {
         let mut pools = self.pool.subscribe();
         tokio::select! {
+            // Work that is answered from memory then never waits on the pool.
+            biased;
             done = work => done,
             _ = pools.changed() => Err(silence().into()),
         }
@@ -146,6 +150,17 @@ impl Store {
     }
 }
 
+/// A migration that earlier releases cannot work with sets `least_schema` to the last migration that one must know.
+async fn check_readable(connection: &mut sqlx::AnyConnection, known: usize) -> anyhow::Result<()> {
+    let read = sqlx::query_scalar("SELECT CAST(value AS bigint) FROM settings WHERE name = 'least_schema'");
+    let least: i64 = read.fetch_optional(connection).await?.unwrap_or_default();
+    anyhow::ensure!(
+        least <= known as i64,
+        "a newer release has changed it, so it needs schema {least} and this release knows {known}; upgrade Phaseline"
+    );
+    Ok(())
+}
+
 fn new_pool(dialect: Dialect, options: &AnyConnectOptions) -> AnyPool {
     AnyPoolOptions::new()
         .max_connections(POOL_SIZE)
@@ -176,6 +191,24 @@ fn query(sql: String) -> Query<'static, Any, AnyArguments> {
 
 pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("stored types are plain data")
+}
+
+fn decode<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|error| undecodable(format!("a newer release wrote it, or it is damaged: {error}")))
+}
+
+fn undecodable(problem: String) -> sqlx::Error {
+    sqlx::Error::Decode(problem.into())
+}
+
+fn optional_time(row: &AnyRow, column: usize) -> Result<Option<Time>> {
+    Ok(row.try_get::<Option<i64>, _>(column)?.map(Time))
+}
+
+/// The parameter for [`Dialect::among_ids`].
+fn ids(ids: &[i64]) -> String {
+    json(&ids.iter().map(|id| [id]).collect::<Vec<_>>())
 }
 
 /// The parameter for [`Dialect::among_keys`].

@@ -5,7 +5,7 @@
 
 use sqlx::Row;
 
-use super::{Change, Dialect, Result, Store, query};
+use super::{Change, Dialect, Result, Store, query, undecodable};
 use crate::vault::{connection_place, env_place, job_place, webhook_place};
 
 /// The most secrets of one transaction.
@@ -71,7 +71,7 @@ impl Store {
         let rows = find.bind(key_id).fetch_all(&mut *transaction).await?;
         for row in &rows {
             let (project, name, old): (&str, &str, &str) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-            let new = reseal(&place(project, name), old).map_err(|problem| sqlx::Error::Decode(problem.into()))?;
+            let new = reseal(&place(project, name), old).map_err(undecodable)?;
             // A secret that someone has changed meanwhile no longer holds the old text, and stays as they left it.
             let sql =
                 format!("UPDATE {table} SET {column} = replace({column}, $1, $2) WHERE project = $3 AND {id} = $4");

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{Any, Executor, Row};
 
-use super::jobs::decode;
-use super::{AuditEntry, Change, Result, Store, json, keys, query};
+use super::{AuditEntry, Change, Result, Store, decode, ids, json, keys, optional_time, query};
 use crate::access::Person;
 use crate::time::Time;
 
@@ -71,7 +70,6 @@ pub struct TickJob {
 }
 
 fn stored(row: &AnyRow) -> Result<StoredSchedule> {
-    let time = |column: usize| row.try_get::<Option<i64>, _>(column).map(|micros| micros.map(Time));
     Ok(StoredSchedule {
         flow_id: row.try_get(0)?,
         project: row.try_get(1)?,
@@ -80,10 +78,10 @@ fn stored(row: &AnyRow) -> Result<StoredSchedule> {
         revision: row.try_get(6)?,
         last_filled: row.try_get(12)?,
         mark: Mark {
-            next_tick: time(7)?,
+            next_tick: optional_time(row, 7)?,
             decided: row.try_get::<i64, _>(8)? != 0,
-            wake_at: time(9)?.unwrap_or_default(),
-            last_tick: time(10)?,
+            wake_at: optional_time(row, 9)?.unwrap_or_default(),
+            last_tick: optional_time(row, 10)?,
             problem: row.try_get(11)?,
         },
     })
@@ -111,9 +109,8 @@ fn redo_keys(flow_id: i64) -> String {
 
 impl Store {
     pub async fn schedules(&self, flow_ids: &[i64]) -> Result<Vec<StoredSchedule>> {
-        let among = self.dialect.among("CAST(value->>0 AS bigint)", "$1");
-        let ids = json(&flow_ids.iter().map(|id| [id]).collect::<Vec<_>>());
-        let read = query(format!("SELECT {COLUMNS} FROM schedules WHERE flow_id {among}")).bind(ids);
+        let among = self.dialect.among_ids("$1");
+        let read = query(format!("SELECT {COLUMNS} FROM schedules WHERE flow_id {among}")).bind(ids(flow_ids));
         read.fetch_all(&self.pool()).await?.iter().map(stored).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use sqlx::{Executor, Row};
 
-use super::{Dialect, Result, Store, query};
+use super::{Dialect, Result, Store, optional_time, query};
 use crate::time::Time;
 
 const IN_SCOPE: &str = "$1 IN ('', pool)";
@@ -10,7 +10,6 @@ const IN_SCOPE: &str = "$1 IN ('', pool)";
 pub struct ExpiredLease {
     pub project: String,
     pub job_id: String,
-
     pub token: String,
 }
 
@@ -48,7 +47,7 @@ impl Store {
                  SELECT min(due_at) AS due FROM tasks WHERE stage = 'delayed' AND {IN_SCOPE}
                  UNION ALL SELECT min(deadline) FROM tasks WHERE deadline > $2 AND {IN_SCOPE}) AS timers"
         );
-        Ok(query(sql).bind(scope).bind(now.0).fetch_one(&self.pool()).await?.try_get::<Option<i64>, _>(0)?.map(Time))
+        optional_time(&query(sql).bind(scope).bind(now.0).fetch_one(&self.pool()).await?, 0)
     }
 
     /// For a process that holds both queue and worker: their messages and claims ended with the process before it.

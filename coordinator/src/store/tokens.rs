@@ -4,7 +4,7 @@ use phaseline_proto::v1::{self, Role};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Change, Result, Store, query};
+use super::{Change, Result, Store, optional_time, query};
 use crate::access::{Caller, Person};
 use crate::time::Time;
 
@@ -36,7 +36,7 @@ pub(super) fn role(stored: i64) -> Role {
 }
 
 fn token(row: &AnyRow) -> Result<v1::Token> {
-    let time = |column: usize| row.try_get::<Option<i64>, _>(column).map(|time| time.map(|time| Time(time).into()));
+    let time = |column: usize| optional_time(row, column).map(|time| time.map(Into::into));
     Ok(v1::Token {
         name: row.try_get(0)?,
         person: Some(v1::Person { id: row.try_get(1)?, name: row.try_get(2)? }),

@@ -1,4 +1,4 @@
-//! `max_concurrent`: the jobs of one flow, or plain jobs of one name, stand in a line, and their tasks are held until their turn.
+//! `max_concurrent`: the jobs of one flow, or plain jobs of one name, stand in a line, held until their turn.
 //!
 //! A held task has never had a message, so it cannot be claimed. A turn is on disk before its tasks are seen as ready.
 

@@ -4,7 +4,7 @@ use phaseline_proto::v1::State;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Change, Dialect, Result, Store, json, query};
+use super::{Change, Dialect, Result, Store, json, keys, optional_time, query};
 use crate::time::Time;
 
 const COLUMNS: &str = "id, project, name, sealed";
@@ -77,10 +77,10 @@ impl Store {
                 webhook: StoredWebhook::from_row(row)?,
                 states: States(row.try_get(4)?),
                 fingerprint: row.try_get(5)?,
-                tried_at: row.try_get::<Option<i64>, _>(6)?.map(Time),
+                tried_at: optional_time(row, 6)?,
                 problem: row.try_get(7)?,
                 given_up: row.try_get(8)?,
-                given_up_at: row.try_get::<Option<i64>, _>(9)?.map(Time),
+                given_up_at: optional_time(row, 9)?,
                 pending: row.try_get(10)?,
             })
         };
@@ -113,7 +113,7 @@ impl Store {
     pub async fn delete_messages(&self, webhook_id: i64, ids: &[&str]) -> Result<()> {
         let among = self.dialect.among_keys("$1");
         let delete = query(format!("DELETE FROM webhook_messages WHERE webhook_id = $2 AND id {among}"));
-        delete.bind(super::keys(ids.iter().copied())).bind(webhook_id).execute(&self.pool()).await.map(drop)
+        delete.bind(keys(ids.iter().copied())).bind(webhook_id).execute(&self.pool()).await.map(drop)
     }
 
     /// Sets the time of each message's next try, unless it has been leased again.

@@ -42,7 +42,7 @@ impl Store {
         let rows = json(&rows);
         let progress = format!("({} ->> token)", self.dialect.json("$2"));
         let among = self.dialect.among_keys("$1");
-        let held = format!("FROM tasks WHERE job_id {among}  AND token <> '' AND {progress} IS NOT NULL");
+        let held = format!("FROM tasks WHERE job_id {among} AND token <> '' AND {progress} IS NOT NULL");
         // A row that is locked now is renewed by the next heartbeat.
         let renew = format!(
             "UPDATE tasks SET due_at = $3, progress = CAST({progress} AS bigint) WHERE {}",

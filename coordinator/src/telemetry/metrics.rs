@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use phaseline_proto::v1::{ErrorKind, State};
+use phaseline_proto::v1::State;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
@@ -80,7 +80,7 @@ impl Metrics {
             self.rows.inc_by(success.rows);
             self.row_errors.inc_by(success.row_errors);
         }
-        if status.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::InDoubt) {
+        if status.is_in_doubt() {
             self.in_doubt.inc();
         }
     }

@@ -7,8 +7,10 @@ use super::check::{check_grants, check_size, check_steering, source};
 use super::run::with_secrets;
 use super::{FlowKey, SavedFlow, check_access};
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::project::Project;
-use crate::service::{Service, check_name};
+use crate::service::Service;
+use crate::service::names::check_name;
 use crate::store::AuditEntry;
 use crate::store::flows::{Blobs, Content, JobFile, Script};
 use crate::store::schedules::NewSchedule;
@@ -49,7 +51,7 @@ impl Service {
             }
             let mut flow = self.next_version(caller, name.trim(), existing, file.clone(), scripts);
             self.check_schedule_goes_on(&flow, &blobs).await?;
-            let audit = |flows: &[SavedFlow]| self.flow_audit(caller, "flow.apply", &flows[0]);
+            let audit = |flows: &[SavedFlow]| self.flow_audit(caller, Action::FlowApply, &flows[0]);
             if self.save_flows(std::slice::from_mut(&mut flow), &blobs, Along::default(), audit).await? {
                 return Ok(flow);
             }
@@ -161,7 +163,7 @@ impl Service {
         .await
     }
 
-    pub(super) fn flow_audit(&self, caller: &Caller, action: &'static str, flow: &SavedFlow) -> AuditEntry {
+    pub(super) fn flow_audit(&self, caller: &Caller, action: Action, flow: &SavedFlow) -> AuditEntry {
         self.audit(caller, action, &flow.name, format!("version {}", flow.version))
     }
 }

@@ -15,7 +15,8 @@ use crate::project::Project;
 use crate::record::{Origin, Submission};
 use crate::service::Service;
 use crate::service::permits::{check_grant, check_job, check_switch};
-use crate::service::submit::{DEFAULT_FILE_NAME, REGISTER_HINT, refuse, sent_as, wanted_files};
+use crate::service::sent::{sent_as, wanted_files};
+use crate::service::submit::{DEFAULT_FILE_NAME, REGISTER_HINT, refuse};
 use crate::store::flows::{Blobs, Content, JobFile, Script, Source, Work};
 
 /// Its job file, files and scripts together. An export of that much still fits a request.
@@ -38,6 +39,11 @@ fn check_bytes(bytes: usize) -> Result<(), Status> {
             MOST_FLOW_BYTES >> 20
         )
     })
+}
+
+pub fn check_parameter_bytes(what: &str, params: &BTreeMap<String, String>) -> Result<(), Status> {
+    let bytes = params.iter().map(|(name, value)| name.len() + value.len()).sum();
+    at_most(bytes, MOST_PARAMETER_BYTES, || format!("{what} are {} KiB at most", MOST_PARAMETER_BYTES >> 10))
 }
 
 pub fn check_script_count(count: usize) -> Result<(), Status> {
@@ -73,9 +79,7 @@ pub fn source(
     let file_name = if file_name.is_empty() { DEFAULT_FILE_NAME.into() } else { file_name };
     at_most(files.len(), MOST_FILES, || format!("a flow has {MOST_FILES} files at most; use a storage connection"))?;
     check_bytes(document.len() + files.values().map(Vec::len).sum::<usize>())?;
-    at_most(params.iter().map(|(name, value)| name.len() + value.len()).sum(), MOST_PARAMETER_BYTES, || {
-        format!("a flow's saved parameters are {} KiB at most", MOST_PARAMETER_BYTES >> 10)
-    })?;
+    check_parameter_bytes("a flow's saved parameters", &params)?;
     if files.keys().chain([&file_name]).any(|path| path.len() > LONGEST_PATH || path.contains(char::is_control)) {
         return Err(Status::invalid_argument(format!("a file's path is up to {LONGEST_PATH} bytes of plain text")));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use phaseline_proto::json::word;
 use phaseline_proto::v1;
 use phaseline_spec::RunsOn;
 use phaseline_spec::plan::Phase;
@@ -89,8 +90,8 @@ impl File {
 
 impl Schedule {
     fn of(schedule: v1::Schedule) -> Self {
-        let word = |name: &str| name.split_once('_').unwrap_or_default().1.to_lowercase();
-        let (overlap, missed) = (word(schedule.overlap().as_str_name()), word(schedule.missed().as_str_name()));
+        let overlap = word(schedule.overlap().as_str_name(), "OVERLAP_");
+        let missed = word(schedule.missed().as_str_name(), "MISSED_");
         Self { cron: schedule.cron, timezone: schedule.timezone, overlap, missed, params: schedule.params }
     }
 

@@ -12,11 +12,12 @@ use super::SavedFlow;
 use super::apply::{Along, stays};
 use super::check::{check_hold, check_script_count, check_script_text, source};
 use super::export::Export;
-
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::project::Project;
 use crate::service::Service;
-use crate::service::submit::{name_within, refuse};
+use crate::service::sent::name_within;
+use crate::service::submit::refuse;
 use crate::store::flows::{Blob, Blobs, JobFile, Script, Source, Work};
 
 /// For this long, the request that made a flow's latest version is taken for a repeat after a lost reply.
@@ -78,7 +79,7 @@ impl Service {
             }
             flow.content.import.clone_from(&digest);
             let along = Along { schedule: schedule.as_ref(), ..Along::default() };
-            let audit = |flows: &[SavedFlow]| self.flow_audit(caller, "flow.import", &flows[0]);
+            let audit = |flows: &[SavedFlow]| self.flow_audit(caller, Action::FlowImport, &flows[0]);
             if self.save_flows(std::slice::from_mut(&mut flow), &blobs, along, audit).await? {
                 return Ok(flow);
             }

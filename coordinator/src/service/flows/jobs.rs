@@ -8,20 +8,19 @@ use tonic::Status;
 
 use super::SavedFlow;
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::machine::Event;
 use crate::service::Service;
-use crate::service::report::summary;
+use crate::service::report::listed;
 use crate::store::Summary;
 
 const CANCELS_AT_ONCE: usize = 100;
 
 /// The last of each flow's. A failure's cause may quote rows, so it is for those who ask for the job itself.
 pub fn by_flow(jobs: Vec<Summary>) -> HashMap<i64, v1::Job> {
-    let described = |job: Summary| {
-        let whole = summary(&job.id, &job.name, &job.pool, job.revision, &job.status, &job.origin);
-        Some((job.origin.flow?.id, v1::Job { cause: String::new(), ..whole }))
-    };
-    jobs.into_iter().filter_map(described).collect()
+    let described =
+        |job: &Summary| Some((job.origin.flow.as_ref()?.id, v1::Job { cause: String::new(), ..listed(job) }));
+    jobs.iter().filter_map(described).collect()
 }
 
 impl Service {
@@ -30,7 +29,7 @@ impl Service {
         let mut open = self.stored(self.0.store.open_jobs(flow.id)).await?;
         open.retain(|job| job.status.started_at.is_none());
         let cancel = |job: Summary| async move {
-            let audit = Some(self.audit(caller, "job.cancel", &job.id, job.name.clone()));
+            let audit = Some(self.audit(caller, Action::JobCancel, &job.id, job.name.clone()));
             let cancel =
                 |force, audit| self.apply(&caller.project, job.id.clone(), Event::Cancel { force }, Vec::new(), audit);
             let status = cancel(false, audit).await?.job.status.clone();

@@ -14,9 +14,11 @@ use tonic::{Request, Response, Status};
 
 use self::export::Export;
 pub use self::run::{FlowRun, Tick};
-use super::submit::check_key;
-use super::{Call, Reply, Service, check_name, page_size};
+use super::{Call, Reply, Service};
 use crate::access::Caller;
+use crate::audit::Action;
+use crate::service::names::{check_key, check_name};
+use crate::service::paging::{end_page, page_size};
 pub use crate::store::flows::SavedFlow;
 use crate::store::flows::{Blob, Blobs, FlowKey};
 
@@ -94,9 +96,7 @@ impl FlowService for Service {
         }
         let (project, size) = (self.project(&caller.project).await?, page_size(message.page_size));
         let mut found = self.stored(self.0.store.list_flows(&caller, &message.page_token, size + 1)).await?;
-        let has_more = found.len() > size as usize;
-        found.truncate(size as usize);
-        let next_page_token = found.last().filter(|_| has_more).map(|(flow, _)| flow.name.clone()).unwrap_or_default();
+        let next_page_token = end_page(&mut found, size, |(flow, _)| &flow.name);
         let ids: Vec<_> = found.iter().map(|(flow, _)| flow.id).collect();
         let mut schedules = self.schedules_of(&ids).await?;
         let mut latest = jobs::by_flow(self.stored(self.0.store.latest_jobs(&ids)).await?);
@@ -119,7 +119,7 @@ impl FlowService for Service {
     }
 
     async fn run_flow(&self, request: Request<v1::RunFlowRequest>) -> Reply<v1::Job> {
-        let Call { caller, message, span, .. } = Call::new(request)?;
+        let Call { caller, message, span } = Call::new(request)?;
         check_key(&message.idempotency_key)?;
         let run = FlowRun {
             by: caller.person.clone(),
@@ -145,7 +145,7 @@ impl FlowService for Service {
         let delete = async {
             let mut change = self.0.store.change().await?;
             if change.delete_flow(flow.id).await? {
-                change.commit(&self.flow_audit(&caller, "flow.delete", &flow)).await?;
+                change.commit(&self.flow_audit(&caller, Action::FlowDelete, &flow)).await?;
             }
             Ok(())
         };
@@ -171,7 +171,7 @@ impl FlowService for Service {
                     return Ok(false);
                 }
                 let detail = format!("{} as {}", message.person, role.name());
-                change.commit(&self.audit(&caller, "flow.share", &flow.name, detail)).await?;
+                change.commit(&self.audit(&caller, Action::FlowShare, &flow.name, detail)).await?;
             }
             Ok(true)
         };

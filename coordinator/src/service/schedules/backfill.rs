@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use phaseline_proto::instant;
-use phaseline_proto::v1::{self, ErrorKind, Role, State};
+use phaseline_proto::v1::{self, Role, State};
 use phaseline_spec::plan::{Access, Action};
 use tonic::{Code, Status};
 use tracing::Span;
@@ -13,8 +13,8 @@ use super::tick_run;
 use crate::access::Caller;
 use crate::record::Record;
 use crate::service::flows::{FlowRun, SavedFlow};
+use crate::service::names::check_key;
 use crate::service::report::report;
-use crate::service::submit::check_key;
 use crate::service::{Call, Service};
 use crate::store::Loaded;
 use crate::store::schedules::{TickJob, redo_key};
@@ -25,7 +25,7 @@ const MOST_STEPS_NAMED: usize = 5;
 
 impl Service {
     pub(super) async fn fill(&self, call: Call<v1::BackfillRequest>) -> Result<Vec<v1::Job>, Status> {
-        let Call { caller, message, span, .. } = call;
+        let Call { caller, message, span } = call;
         check_key(&message.idempotency_key)?;
         let flow = self.find_flow(&caller, message.flow, Role::Runner).await?;
         let stored = self.stored_schedule(&flow).await?;
@@ -154,8 +154,7 @@ fn what_committed(Record { id, job, .. }: &Record) -> Option<String> {
         };
         // A rerun forgets the success of a step that it repeats.
         let succeeded = status.success.is_some() || (status.generation > 0 && status.attempts > 0);
-        let is_in_doubt = status.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::InDoubt);
-        (writes && succeeded) || status.partly_committed || is_in_doubt
+        (writes && succeeded) || status.partly_committed || status.is_in_doubt()
     });
     let names: Vec<_> = steps.map(|(planned, _)| planned.name.as_str()).collect();
     let (shown, rest) = names.split_at(names.len().min(MOST_STEPS_NAMED));

@@ -19,7 +19,7 @@ impl Service {
         next: &SavedFlow,
         blobs: &Blobs,
     ) -> Result<(), Status> {
-        let Some(stored) = self.stored(self.0.store.schedules(&[next.id])).await?.pop() else { return Ok(()) };
+        let Some(stored) = self.find_schedule(next.id).await? else { return Ok(()) };
         let Some(tick) = stored.mark.next_tick else { return Ok(()) };
         let Some(refusal) = self.tick_refusal(next, blobs, &stored.schedule, tick).await? else { return Ok(()) };
         let Some(saved) = self.flow_by_id(next.id).await? else { return Ok(()) };
@@ -43,7 +43,7 @@ impl Service {
         blobs: &Blobs,
         asked: v1::Schedule,
     ) -> Result<Option<NewSchedule>, Status> {
-        let stored = self.stored(self.0.store.schedules(&[next.id])).await?.pop();
+        let stored = self.find_schedule(next.id).await?;
         let paused = stored.as_ref().is_none_or(|stored| stored.mark.next_tick.is_none());
         let new = self.new_schedule(caller, v1::Schedule { paused, ..asked })?;
         let tick = new.first_tick.unwrap_or_else(|| self.0.clock.now());

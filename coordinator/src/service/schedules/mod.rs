@@ -13,15 +13,16 @@ use phaseline_proto::v1::{self, Role};
 use tonic::{Request, Response, Status};
 
 use self::calendar::Calendar;
+use super::flows::check::check_parameter_bytes;
 use super::flows::{FlowRun, SavedFlow, Tick, jobs};
 use super::permits::check_grant;
 use super::{Call, Reply, Service};
 use crate::access::{Caller, Person};
+use crate::audit::Action;
 use crate::store::schedules::{Mark, NewSchedule, Schedule, StoredSchedule, Terms, tick_key};
 use crate::time::Time;
 
 const RUNS_SHOWN: usize = 5;
-const MOST_PARAMETER_BYTES: usize = 64 << 10;
 
 impl StoredSchedule {
     fn calendar(&self) -> Result<Calendar, Status> {
@@ -64,10 +65,7 @@ impl Service {
         if v1::Overlap::try_from(overlap).is_err() || v1::Missed::try_from(missed).is_err() {
             return Err(Status::invalid_argument("this release does not know the schedule's `overlap` or `missed`"));
         }
-        if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MOST_PARAMETER_BYTES {
-            let most = MOST_PARAMETER_BYTES >> 10;
-            return Err(Status::resource_exhausted(format!("a schedule's parameters are {most} KiB at most")));
-        }
+        check_parameter_bytes("a schedule's parameters", &params)?;
         let cron = cron.split_whitespace().collect::<Vec<_>>().join(" ");
         let calendar = Calendar::new(&cron, Some(timezone.trim()).filter(|zone| !zone.is_empty()).unwrap_or("UTC"))?;
         let first_tick = self.first_tick(&calendar)?;
@@ -83,8 +81,12 @@ impl Service {
         })
     }
 
+    async fn find_schedule(&self, flow_id: i64) -> Result<Option<StoredSchedule>, Status> {
+        Ok(self.stored(self.0.store.schedules(&[flow_id])).await?.pop())
+    }
+
     async fn stored_schedule(&self, flow: &SavedFlow) -> Result<StoredSchedule, Status> {
-        self.stored(self.0.store.schedules(&[flow.id])).await?.pop().ok_or_else(|| no_schedule(flow))
+        self.find_schedule(flow.id).await?.ok_or_else(|| no_schedule(flow))
     }
 
     async fn schedule_reply(&self, flow: &SavedFlow) -> Reply<v1::Schedule> {
@@ -119,7 +121,7 @@ impl Service {
             if change.hold_flow(flow.id).await? {
                 change.put_schedule(flow.id, new).await?;
                 let detail = format!("{} ({})", new.schedule.cron, new.schedule.timezone);
-                change.commit(&self.audit(caller, "schedule.set", &flow.name, detail)).await?;
+                change.commit(&self.audit(caller, Action::ScheduleSet, &flow.name, detail)).await?;
             }
             Ok(())
         })
@@ -140,7 +142,7 @@ impl Service {
                 last_tick: read.mark.last_tick,
                 ..Mark::default()
             };
-            let entry = self.audit(caller, "schedule.resume", &flow.name, String::new());
+            let entry = self.audit(caller, Action::ScheduleResume, &flow.name, String::new());
             if self.stored(self.0.store.move_mark(&mut read, mark, Some(entry))).await? {
                 return Ok(());
             }
@@ -197,7 +199,7 @@ impl ScheduleService for Service {
         let remove = async {
             let mut change = self.0.store.change().await?;
             if change.remove_schedule(flow.id).await? {
-                change.commit(&self.audit(&caller, "schedule.remove", &flow.name, String::new())).await?;
+                change.commit(&self.audit(&caller, Action::ScheduleRemove, &flow.name, String::new())).await?;
             }
             Ok(())
         };
@@ -215,7 +217,7 @@ impl ScheduleService for Service {
         let pause = async {
             let mut change = self.0.store.change().await?;
             if change.pause_schedule(flow.id).await? {
-                change.commit(&self.audit(&caller, "schedule.pause", &flow.name, String::new())).await?;
+                change.commit(&self.audit(&caller, Action::SchedulePause, &flow.name, String::new())).await?;
             }
             Ok(())
         };

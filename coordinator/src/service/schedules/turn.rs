@@ -13,6 +13,7 @@ use super::calendar::Calendar;
 use super::decision::{self, MOST_CAUGHT_UP, Reason, Skip};
 use super::tick_run;
 use crate::access::Caller;
+use crate::audit::Action;
 use crate::service::Service;
 use crate::store::AuditEntry;
 use crate::store::schedules::{Mark, StoredSchedule};
@@ -23,7 +24,6 @@ const HEAD_START: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How long no tick is decided, for a change to commit in. If the change fails, the ticks are only late.
 const HOLD: Duration = Duration::from_secs(4);
-const REFUSE: &str = "schedule.refuse";
 
 impl Service {
     /// Deals with the earliest tick, which is due. False if someone else has changed the schedule since it was read.
@@ -34,7 +34,7 @@ impl Service {
             let missed = v1::Missed::try_from(read.schedule.terms.missed).unwrap_or_default();
             if let Some(skip) = decision::skip(&calendar, missed, self.is_blocked(read).await?, tick, now) {
                 let problem = skipped(&calendar, tick, &skip);
-                let entry = self.audit(&ticker(read), "schedule.skip", &read.flow, problem.clone());
+                let entry = self.audit(&ticker(read), Action::ScheduleSkip, &read.flow, problem.clone());
                 return self.move_mark(read, moved_on(&read.mark, skip.resume_at, problem), Some(entry)).await;
             }
         }
@@ -66,7 +66,7 @@ impl Service {
         let told = entry.as_ref().map(|entry| (entry.action, entry.detail.clone()));
         let has_moved = self.stored(self.0.store.move_mark(read, mark, entry)).await?;
         match told.filter(|_| has_moved) {
-            Some((REFUSE, detail)) => {
+            Some((Action::ScheduleRefuse, detail)) => {
                 self.0.metrics.ticks_refused.inc();
                 tracing::warn!(project = read.project, flow = read.flow, "{detail}");
             }
@@ -77,8 +77,7 @@ impl Service {
     }
 
     async fn is_blocked(&self, read: &StoredSchedule) -> Result<bool, Status> {
-        let skips = read.schedule.terms.overlap == i32::from(Overlap::Skip);
-        if !skips {
+        if read.schedule.terms.overlap != i32::from(Overlap::Skip) {
             return Ok(false);
         }
         let mut open = self.stored(self.0.store.latest_tick_jobs(std::slice::from_ref(read))).await?;
@@ -125,7 +124,7 @@ impl Service {
             Code::InvalidArgument => format!("the tick of {when} was refused: its job does not compile"),
             _ => problem.clone(),
         };
-        Ok((moved_on(&read.mark, next, problem), Some(self.audit(&caller, REFUSE, flow, detail))))
+        Ok((moved_on(&read.mark, next, problem), Some(self.audit(&caller, Action::ScheduleRefuse, flow, detail))))
     }
 }
 

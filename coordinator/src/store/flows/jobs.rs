@@ -2,20 +2,19 @@
 
 use crate::store::listing::{Summary, summary};
 use crate::store::schedules::{StoredSchedule, tick_key};
-use crate::store::{Result, Store, json, keys, query};
+use crate::store::{Result, Store, ids, keys, query};
 
 const SELECT: &str = "SELECT id, name, pool, revision, status, origin FROM jobs";
 
 impl Store {
     /// The newest of each flow.
     pub async fn latest_jobs(&self, flow_ids: &[i64]) -> Result<Vec<Summary>> {
-        let among = self.dialect.among("CAST(value->>0 AS bigint)", "$1");
+        let among = self.dialect.among_ids("$1");
         // Only the index by flow fits this range and order.
         let newest = "SELECT j.id FROM jobs j WHERE j.flow_id >= f.id AND j.flow_id <= f.id
                       ORDER BY j.flow_id DESC, j.id DESC LIMIT 1";
         let read = query(format!("{SELECT} WHERE id IN (SELECT ({newest}) FROM flows f WHERE f.id {among})"));
-        let ids = json(&flow_ids.iter().map(|id| [id]).collect::<Vec<_>>());
-        read.bind(ids).fetch_all(&self.pool()).await?.iter().map(summary).collect()
+        read.bind(ids(flow_ids)).fetch_all(&self.pool()).await?.iter().map(summary).collect()
     }
 
     /// Of each schedule, the job that it made last and the one that a backfill did.

@@ -9,9 +9,8 @@ use phaseline_proto::v1::{self, Role};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::jobs::decode;
 use super::tokens::role;
-use super::{Result, Store, keys, query};
+use super::{Result, Store, decode, keys, query, undecodable};
 use crate::access::{Caller, EVERYONE};
 use crate::time::Time;
 
@@ -69,7 +68,7 @@ fn access(caller: &Caller, shared: i64) -> Role {
 fn saved(row: &AnyRow) -> Result<SavedFlow> {
     let content: Content = decode(row.try_get(8)?)?;
     if content.format > content::FORMAT {
-        return Err(sqlx::Error::Decode("the flow was saved by a newer release".into()));
+        return Err(undecodable("the flow was saved by a newer release".into()));
     }
     Ok(SavedFlow {
         id: row.try_get(0)?,

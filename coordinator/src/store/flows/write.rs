@@ -61,7 +61,7 @@ impl Change {
             "ON CONFLICT (id) DO UPDATE SET flow_id = excluded.flow_id WHERE flow_scripts.flow_id <> excluded.flow_id";
         let keep = query(self.dialect.insert("flow_scripts", "#id, #flow_id", "true", moved)).bind(rows.clone());
         keep.execute(&mut *self.transaction).await?;
-        let kept = self.dialect.among("CAST(value->>0 AS bigint)", "$1");
+        let kept = self.dialect.among_ids("$1");
         let remove = query(format!("DELETE FROM flow_scripts WHERE flow_id = $2 AND NOT (id {kept})"));
         remove.bind(rows).bind(flow.id).execute(&mut *self.transaction).await.map(drop)
     }

@@ -63,7 +63,7 @@ fn an_ended_job_can_be_looked_at(site: &mut Site) {
     site.phaseline(&["logs", bad.id()]).exits(0).says("oops");
     assert_eq!(listed_ids(site.phaseline(&["list", "--json"])), [bad.id(), good.id()]);
     let table = site.phaseline(&["list", "--limit", "1"]).exits(0).stdout;
-    assert!(table.lines().count() == 2 && table.contains(bad.id()) && table.ends_with("  bad\n"), "{table}");
+    assert!(table.lines().count() == 2 && table.contains(bad.id()) && table.contains("  bad  "), "{table}");
 
     for command in ["status", "watch", "logs", "download"] {
         site.phaseline(&[command, "01900000-0000-7000-8000-000000000000"]).refuses(&["no job"]);

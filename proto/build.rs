@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let seldom_set = [
         ("Success", "dataset file notes row_errors errors_dataset samples chain account"),
-        ("Account", "timings finished committed committed_rows rejected_file"),
+        ("Account", "timings finished committed committed_rows rejected_file more_may_stay"),
         ("Timing", "micros rows"),
     ];
     for (message, fields) in seldom_set {

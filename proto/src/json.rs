@@ -50,6 +50,7 @@ fn step(step: &Step) -> Value {
         "worker": set(&step.worker),
         "guarantee": word(step.guarantee().as_str_name(), "GUARANTEE_"),
         "partly_committed": set(&step.partly_committed),
+        "committed": set(&step.committed),
         "notes": set(&step.notes),
         "samples": set(&step.samples).map(|samples| samples.iter().map(sample).collect::<Value>()),
         "after": set(&step.after),

@@ -103,6 +103,12 @@ impl v1::Error {
 }
 
 impl v1::Job {
+    /// Where its duration counts from: its start, moved on by the time between its runs.
+    pub fn timed_from(&self) -> Option<prost_types::Timestamp> {
+        let start = instant(self.started_at)?.checked_add(std::time::Duration::from_micros(self.idle_micros)).ok()?;
+        Some(prost_types::Timestamp { seconds: start.as_second(), nanos: start.subsec_nanosecond() })
+    }
+
     pub fn steps(&self) -> impl Iterator<Item = &v1::Step> {
         self.phases.iter().flat_map(|phase| &phase.steps)
     }

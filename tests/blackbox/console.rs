@@ -1,6 +1,6 @@
 //! The web console. The tests that need a browser are the Python files in the folder of this name.
 
-mod http;
+pub mod http;
 
 use std::path::Path;
 use std::process::Command;

@@ -137,7 +137,10 @@ pre:
     assert_eq!(numbers, (1..=5).chain(31..=46).collect::<Vec<_>>());
     assert!(history(admin).iter().all(|it| it.state() == State::Failed && it.problem.contains("v12")));
     assert!(history(&viewer).iter().all(|it| it.problem.starts_with("SQL error 22P02") && !it.problem.contains("v12")));
-    let shown = ask(&cluster, &viewer, report.id(), "flaky").unwrap();
+    let hidden = ask(&cluster, &viewer, report.id(), "flaky").unwrap();
+    assert!(hidden.withheld.contains("may not use") && !format!("{hidden:?}").contains("SELECT"), "{hidden:?}");
+    assert_eq!(fates(&hidden), "failed");
+    let shown = detail(&cluster, &report, "flaky");
     assert!(shown.sql.contains("${key}") && !format!("{shown:?}").contains("hunter2"), "{shown:?}");
     assert_eq!(ask(&cluster, &viewer, report.id(), "other").unwrap_err().code(), Code::NotFound);
     let listed = cluster.call(&viewer, |peer| async move { peer.jobs().list_jobs(ListJobsRequest::default()).await });

@@ -165,11 +165,17 @@ fn a_query_outlives_an_outage(away: Away, ends_meanwhile: bool) {
     scene.add_worker();
     let id = scene.submit_to_gate(&job("transaction: none, retries: 0"));
     let (mut watcher, query) = (watcher(&scene.cluster, &[&id]), scene.target.at_gate());
-    match away {
-        Away::Coordinators => scene.cluster.coordinators[0].kill(),
-        Away::StateDatabase => state.take_down(),
-    }
-    await_output(&scene.cluster.workers[0], "cannot reach a coordinator");
+    let logged = match away {
+        Away::Coordinators => {
+            scene.cluster.coordinators[0].kill();
+            "cannot reach a coordinator"
+        }
+        Away::StateDatabase => {
+            state.take_down();
+            "state database"
+        }
+    };
+    await_output(&scene.cluster.workers[0], logged);
     until("the lease to be over", || lease_is_over(&scene.cluster));
     assert_eq!(scene.target.at_gate(), query);
     if ends_meanwhile {

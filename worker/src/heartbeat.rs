@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use phaseline_proto::link::within;
+use phaseline_proto::link::{Peer, is_unanswered};
 use phaseline_proto::outage::Outage;
 use phaseline_proto::v1::{HeartbeatRequest, Progress};
 use phaseline_values::{Failure, Result};
@@ -95,7 +95,8 @@ impl Worker {
     /// Returns only if the worker's token is refused before it was ever accepted.
     pub(crate) async fn keep_beating(&self) -> String {
         let addresses = self.settings.coordinators.addresses();
-        let (outage, mut accepted) = (Outage::new(format!("cannot reach a coordinator at {addresses}")), false);
+        let unreached = Outage::new(format!("cannot reach a coordinator at {addresses}"));
+        let (refused, mut accepted) = (Outage::new(format!("cannot renew leases at {addresses}")), false);
         loop {
             let beat = self.beat().await;
             if !accepted && beat.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
@@ -103,7 +104,14 @@ impl Worker {
             }
             accepted |= beat.is_ok();
             self.roster.coordinator_answers.store(beat.is_ok(), Ordering::Relaxed);
-            outage.watch(beat.map_err(|status| status.message().to_owned()));
+            let outages: &[&Outage] = match &beat {
+                Ok(()) => &[&unreached, &refused],
+                Err(status) if is_unanswered(status) => &[&unreached],
+                Err(_) => &[&refused],
+            };
+            for outage in outages {
+                outage.watch(beat.as_ref().map_err(Status::message));
+            }
             tokio::time::sleep(self.settings.heartbeat.min(self.roster.lease() / 4)).await;
         }
     }
@@ -140,8 +148,9 @@ impl Worker {
         };
         // Short enough to try another coordinator within the lease.
         let limit = (roster.lease() / 2).clamp(Duration::from_millis(500), Duration::from_secs(5));
-        let call = |peer: phaseline_proto::link::Peer| {
-            within(limit, async { peer.workers().heartbeat(request.clone()).await })
+        let late = |_| Status::unavailable("the coordinator or its state database did not answer in time");
+        let call = |peer: Peer| async {
+            tokio::time::timeout(limit, peer.workers().heartbeat(request.clone())).await.map_err(late)?
         };
         let answer = self.settings.coordinators.call(Duration::ZERO, call).await?;
 

@@ -16,6 +16,9 @@ use phaseline_proto::json;
 use phaseline_proto::v1::{Job, LogLine, Purpose};
 pub use snippet::diagnostic;
 
+/// A longer cell pushes on the rest of its own line, and of no other.
+const WIDEST_COLUMN: usize = 72;
+
 /// A reader that has gone away, such as `head`, is no reason to panic.
 pub fn to_stdout(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
@@ -60,7 +63,7 @@ pub fn jobs(jobs: &[Job], as_json: bool) {
     let row = |job: &Job| {
         let state = steps::colour(job.state()).apply_to(job.state().name()).to_string();
         let (created, took) =
-            (units::local_time(job.created_at, "%F %T"), units::span(job.started_at, job.finished_at));
+            (units::local_time(job.created_at, "%F %T"), units::span(job.timed_from(), job.finished_at));
         let remarks = [steps::origin(job), printable(&job.cause).replace('\n', " ")];
         let remarks: Vec<_> = remarks.into_iter().filter(|remark| !remark.is_empty()).collect();
         vec![job.id.clone(), state, created, took, printable(&job.name), remarks.join("; ")]
@@ -85,7 +88,8 @@ pub fn log_line(line: &LogLine) -> ControlFlow<()> {
 
 /// Lines up cells. Those in the columns `to_the_right` end together.
 fn columns(rows: &[Vec<String>], to_the_right: &[usize]) -> Vec<String> {
-    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let room = |cell: &str| Some(measure_text_width(cell)).filter(|&width| width <= WIDEST_COLUMN).unwrap_or(1);
+    let width = |column: usize| rows.iter().map(|row| room(&row[column])).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().enumerate().filter(|(column, _)| widths[*column] > 0).map(|(column, cell)| {

@@ -99,7 +99,7 @@ pub fn remark(step: &Step) -> Option<String> {
 /// The id gets a line of its own where it would be cut in two.
 pub fn heading(job: &Job, width: usize, paint: impl Fn(Style) -> Style) -> String {
     let state = paint(colour(job.state()).bold()).apply_to(job.state().name());
-    let took = match units::span(job.started_at, job.finished_at) {
+    let took = match units::span(job.timed_from(), job.finished_at) {
         span if span.is_empty() => span,
         span => format!(" {} {span}", if job.state().has_ended() { "in" } else { "for" }),
     };
@@ -151,13 +151,19 @@ pub fn troubles(job: &Job) -> String {
         let source = error.source.as_ref();
         let snippet = Snippet {
             message: &format!("{}{code}: {}", step.name, error.message),
-            place: source.map(|source| format!("{}:{}, statement {}", source.file, source.line, error.statement)),
+            place: match source {
+                Some(source) => Some(format!("{}:{}, statement {}", source.file, source.line, error.statement)),
+                None => (error.statement > 0).then(|| format!("statement {}, line {}", error.statement, error.line)),
+            },
             line: source.map(|source| (source.line, source.text.as_str(), source.column)),
-            hint: &error.hint.replace("rerun ID", &format!("rerun {}", job.id)),
+            hint: &error.hint,
             for_stderr: false,
         };
         out += &format!("\n{}", snippet.render());
         hinted |= !error.hint.is_empty();
+    }
+    for step in job.steps().filter(|step| !step.committed.is_empty()) {
+        out += &format!("{} by {}: {}\n", style("committed").yellow().bold(), printable(&step.name), step.committed);
     }
     if job.state() == State::Failed && job.purpose() == Purpose::Run && !hinted {
         out += "\nIf you change the job or its input files, start it anew. To go on with the same SQL and data:\n";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use phaseline_proto::WORKER_LOST;
-use phaseline_proto::v1::{Effect, Error, ErrorKind, Guarantee, State, Success};
+use phaseline_proto::v1::{Account, Effect, Error, ErrorKind, Guarantee, State, Success};
 use phaseline_spec::plan::{Access, Phase, RetryOn};
 
 use super::{Claim, Claimant, Failure, Outcome, Refused, Settling, Task, Transition};
@@ -197,8 +197,7 @@ impl Transition<'_> {
         let retry = wanted && safe && stop.is_none() && status.retries_used < policy.retries && !kills_workers;
         let pause = backoff(policy.retry_interval, status.retries_used, LONGEST_BACKOFF, &attempt.token);
 
-        let stopped = || Error::new(ErrorKind::Connection, "the attempt was stopped before it ended");
-        let mut error = failure.error.unwrap_or_else(stopped);
+        let mut error = failure.error.unwrap_or_else(|| self.stopped(step, failure.account.as_deref()));
         self.step(step).failed_account = failure.account;
         // An attempt in doubt that is repeated counts too: a later clean failure does not undo it.
         self.step(step).partly_committed |= effect == Ok(Effect::Partial) || (retry && effect.is_err());
@@ -221,22 +220,52 @@ impl Transition<'_> {
                     self.step(step).blocked_by = Some(step);
                 }
             }
-            (Ok(_), Some(stop)) if transient => self.end_stopped(step, stop.reason),
-            (Ok(_), _) => {
-                if kills_workers {
-                    error.hint = format!(
-                        "{MOST_WORKERS_LOST} workers were lost while running this step; see whether it exhausts their memory"
-                    );
-                } else if resumes && self.job.steps[step].partly_committed {
-                    error.hint = "earlier rows were committed; `phaseline rerun ID` goes on after them".into();
-                } else if effect == Ok(Effect::Partial) {
-                    error.hint = "statements before the failing one were committed, and stay so".into();
-                } else if self.job.steps[step].partly_committed {
-                    error.hint = "an earlier attempt may have committed some or all of the step's statements".into();
+            (Ok(_), Some(stop)) if transient => {
+                self.end_stopped(step, stop.reason);
+                let hint = self.hint(step, &error);
+                if let Some(timeout) = &mut self.step(step).error {
+                    (timeout.statement, timeout.line, timeout.hint) = (error.statement, error.line, hint);
                 }
+            }
+            (Ok(_), _) => {
+                error.hint = self.hint(step, &error);
                 self.fail(step, error);
             }
         }
+    }
+
+    /// What to do next. What was committed is for the report to say.
+    fn hint(&self, step: usize, error: &Error) -> String {
+        let status = &self.job.steps[step];
+        let rerun = match status.partly_committed {
+            false => None,
+            true if self.job.resumes(step) => Some("`phaseline rerun ID` goes on after the committed rows"),
+            true if self.job.plan.steps[step].policy.idempotent => Some("`phaseline rerun ID` repeats the whole step"),
+            true => Some("check the database first, as `phaseline rerun ID --force` repeats the whole step"),
+        };
+        if status.workers_lost >= MOST_WORKERS_LOST {
+            format!(
+                "{MOST_WORKERS_LOST} workers were lost while running this step; see whether it exhausts their memory"
+            )
+        } else if error.code == WORKER_LOST {
+            let rerun = rerun.unwrap_or("`phaseline rerun ID` tries the step again");
+            format!("see in the log of the worker {} whether it was killed or cut off; {rerun}", status.worker)
+        } else {
+            rerun.unwrap_or_default().into()
+        }
+    }
+
+    /// The error of an attempt that was told to stop, at the statement that it was in.
+    fn stopped(&self, step: usize, account: Option<&Account>) -> Error {
+        let mut error = Error::new(ErrorKind::Connection, "the attempt was stopped before it ended");
+        if let Some(account) = account
+            && let Some(last) = account.timings.last().filter(|last| last.statement > account.finished)
+            && let Some(script) = self.job.plan.steps[step].action.scripts().first()
+            && let Some(statement) = script.statements.get(last.statement as usize - 1)
+        {
+            (error.statement, error.line) = (last.statement, statement.line);
+        }
+        error
     }
 
     fn in_doubt(&self, step: usize, cause: Error, reason: &str) -> Error {

@@ -21,6 +21,7 @@ impl Transition<'_> {
                     let each_row = self.job.plan.steps[step].action.access() == Some(Access::EachRow);
                     let old = self.step(step);
                     old.store_attempt();
+                    let partly_committed = old.partly_committed || old.is_in_doubt();
                     *old = StepStatus {
                         history: std::mem::take(&mut old.history),
                         serial: old.serial,
@@ -32,7 +33,8 @@ impl Transition<'_> {
                             .take()
                             .filter(|_| old.partly_committed && fate == Fate::Resume && each_row),
                         // Only a success puts an end to the doubt.
-                        partly_committed: old.partly_committed || old.is_in_doubt(),
+                        partly_committed,
+                        took_effect_before: old.took_effect_before || partly_committed || old.success.is_some(),
                         also_after,
                         ..StepStatus::default()
                     };
@@ -49,11 +51,13 @@ impl Transition<'_> {
                 Fate::Keep => {}
             }
         }
-        let (rerun_at, old) = (Some(self.moment.now), self.status());
+        let (now, old) = (self.moment.now, self.status());
+        let idle = old.started_at.and(old.ended).map_or(0, |(_, end)| now.since(end).as_micros() as u64);
+        let (rerun_at, idle_micros) = (Some(now), old.idle_micros + idle);
         let (created_at, started_at, reruns) = (old.created_at, old.started_at, old.reruns + 1);
         let mut rerun_keys = std::mem::take(&mut old.rerun_keys);
         rerun_keys.extend(Some(key).filter(|key| !key.is_empty()));
-        *old = JobStatus { created_at, started_at, reruns, rerun_at, rerun_keys, ..JobStatus::default() };
+        *old = JobStatus { created_at, started_at, reruns, rerun_at, rerun_keys, idle_micros, ..JobStatus::default() };
         self.log(None, from.map_or("rerun from the failed steps".into(), |step| format!("rerun from {step}")));
         Ok(())
     }

@@ -46,6 +46,9 @@ pub struct JobStatus {
     pub rerun_at: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub rerun_keys: Vec<String>,
+    /// Between the end of each run and its rerun.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_micros: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -96,9 +99,12 @@ pub struct StepStatus {
     /// Why an attempt that may have taken effect ran without the receipt that the plan meant it to write.
     #[serde(skip_serializing_if = "is_default")]
     pub no_receipt: Option<String>,
-    /// Some statements were committed, or an attempt in doubt was followed by another.
+    /// Some of its work may be committed, or an attempt in doubt was followed by another.
     #[serde(skip_serializing_if = "is_default")]
     pub partly_committed: bool,
+    /// Before a rerun it succeeded, or may have committed a part.
+    #[serde(skip_serializing_if = "is_default")]
+    pub took_effect_before: bool,
     /// The step whose failure keeps everything after this one from running; it may be this one.
     #[serde(skip_serializing_if = "is_default")]
     pub blocked_by: Option<usize>,
@@ -134,6 +140,7 @@ impl Default for StepStatus {
             error: None,
             no_receipt: None,
             partly_committed: false,
+            took_effect_before: false,
             blocked_by: None,
             also_after: Vec::new(),
             history: Vec::new(),
@@ -264,7 +271,7 @@ impl Job {
     }
 
     /// A later attempt goes on after the rows that this one committed.
-    pub(super) fn resumes(&self, step: usize) -> bool {
+    pub fn resumes(&self, step: usize) -> bool {
         self.plan.steps[step].action.access() == Some(Access::EachRow) && self.steps[step].no_receipt.is_none()
     }
 

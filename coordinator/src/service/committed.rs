@@ -1,4 +1,4 @@
-//! Says what a step has left in its database or storage, and never more than is known.
+//! Says what a step has left in its database or storage, and never more than is known. Nothing else may say it.
 
 use phaseline_proto::v1::{Account, ErrorKind, State};
 use phaseline_spec::plan::{Access, Action, OnRowError};
@@ -14,10 +14,23 @@ pub fn committed(job: &Job, step: usize) -> String {
         (_, Some(Access::Read)) => return "Nothing: the step only reads.".into(),
         _ => database(action, status),
     };
-    let ran_before = status.generation > 0 && !status.history.is_empty();
-    if ran_before { format!("{sentence} What it did before the rerun was not undone.") } else { sentence }
+    if !status.took_effect_before {
+        return sentence;
+    }
+    let sentence = sentence.strip_prefix(NOTHING).map_or(sentence.clone(), |rest| format!("{NOTHING} more{rest}"));
+    format!("Whatever it committed before the rerun stays. {sentence}")
 }
 
+/// The same, of a step that has not succeeded and may have left changes all the same. Otherwise empty.
+pub fn left_behind(job: &Job, step: usize) -> String {
+    let status = &job.steps[step];
+    let has_tried = status.state.has_ended() && !status.never_ran();
+    let is_open = status.success.is_none() && (has_tried || status.partly_committed || status.took_effect_before);
+    is_open.then(|| committed(job, step)).filter(|sentence| !sentence.starts_with(NOTHING)).unwrap_or_default()
+}
+
+/// Starts every sentence that rules out a change, and no other.
+const NOTHING: &str = "Nothing";
 const NOT_ENDED: &str = "Not known yet: the step has not ended.";
 const NOT_RUN: &str = "Nothing: the step did not run.";
 
@@ -84,7 +97,13 @@ fn rest(status: &StepStatus) -> String {
     let next = account.committed + 1;
     let was_started = account.timings.last().is_some_and(|last| last.statement >= next);
     let rest = match was_started {
+        _ if account.finished >= next && account.more_may_stay => {
+            format!(" Some of the work from statement {next} on may be committed too: check the database.")
+        }
         _ if account.finished >= next => format!(" The transaction from statement {next} on was not seen to commit."),
+        true if account.more_may_stay => {
+            format!(" Statement {next} did not finish, but may have committed a part: check the database.")
+        }
         true => format!(" Statement {next} did not finish, and none ran after it."),
         false => String::new(),
     };

@@ -9,6 +9,7 @@ use phaseline_spec::sql::Script;
 use tonic::Status;
 
 use super::committed::committed;
+use super::permits::check_reach;
 use super::{Call, Service};
 use crate::machine::{Job, StepStatus};
 
@@ -17,10 +18,20 @@ const MOST_STATEMENTS: u32 = 100;
 const FIRST_STATEMENTS: u32 = 50;
 
 impl Service {
-    /// Nothing here quotes a value, so it needs no grant.
+    /// SQL can hold values, so it is for those who may see the job's rows, or who can read it in its flow.
     pub(super) async fn step_detail(&self, call: Call<StepRef>) -> Result<StepDetail, Status> {
         let record = self.load(&call.caller, &call.message.job_id, Role::Viewer).await?.record;
-        Ok(detail(&record.job, position(&record.job, &call.message.step)?))
+        let mut detail = detail(&record.job, position(&record.job, &call.message.step)?);
+        let (caller, submission) = (&call.caller, &record.submission);
+        if !detail.sql.is_empty()
+            && let Err(denied) = check_reach(&*self.project(&record.project).await?, submission, &caller.person)
+            && (submission.origin.flow.is_none() || self.check_flow_of(caller, &record, Role::Viewer).await.is_err())
+        {
+            detail.sql.clear();
+            detail.statements.iter_mut().for_each(|statement| statement.summary.clear());
+            detail.withheld = format!("the SQL is not shown: {}", denied.message());
+        }
+        Ok(detail)
     }
 
     pub(super) async fn rejected_rows(

@@ -6,6 +6,7 @@ use std::ops::Range;
 use phaseline_proto::v1::{self, ErrorKind, State};
 use phaseline_spec::plan::{Action, Purpose};
 
+use super::committed::left_behind;
 use crate::caps;
 use crate::machine::{Job, JobStatus, outline};
 use crate::record::{Origin, Record};
@@ -39,6 +40,7 @@ fn summary(id: &str, name: &str, pool: &str, revision: i64, status: &JobStatus, 
         flow_version: origin.flow.as_ref().map_or(0, |flow| flow.version),
         scheduled_for: origin.scheduled_for.map(Into::into),
         cause: status.cause.clone(),
+        idle_micros: status.idle_micros,
         ..v1::Job::default()
     }
 }
@@ -57,7 +59,7 @@ pub fn report(record: &Record, progress: &HashMap<usize, u64>) -> v1::Job {
         report.phases.push(v1::Phase {
             name: planned[0].phase.name().into(),
             state: phase_state(job, steps.clone()).into(),
-            steps: steps.map(|step| step_report(job, step, progress)).collect(),
+            steps: steps.map(|step| step_report(record, step, progress)).collect(),
         });
     }
     report.warnings = all_warnings(job, true);
@@ -80,7 +82,8 @@ fn may_quote_rows(error: &v1::Error) -> bool {
 
 pub fn may_show_rows(step: &v1::Step) -> bool {
     let has_problem = step.history.iter().any(|attempt| !attempt.problem.is_empty());
-    has_problem || !step.samples.is_empty() || step.row_errors > 0 || step.error.as_ref().is_some_and(may_quote_rows)
+    let quotes = |error: &v1::Error| may_quote_rows(error) || error.source.is_some();
+    has_problem || !step.samples.is_empty() || step.row_errors > 0 || step.error.as_ref().is_some_and(quotes)
 }
 
 /// Leaves states, counts, times, and the kind, code and line of each error.
@@ -88,8 +91,10 @@ pub fn withhold_rows(report: &mut v1::Job, job: &Job, why: &str) {
     for (position, step) in report.phases.iter_mut().flat_map(|phase| &mut phase.steps).enumerate() {
         step.history = history(job, position, false);
         step.samples.clear();
-        if let Some(error) = step.error.as_mut().filter(|error| may_quote_rows(error)) {
-            (error.message, error.hint, error.source) = (WITHHELD.into(), String::new(), None);
+        let Some(error) = &mut step.error else { continue };
+        error.source = None;
+        if may_quote_rows(error) {
+            (error.message, error.hint) = (WITHHELD.into(), String::new());
         }
     }
     report.warnings = all_warnings(job, false);
@@ -134,7 +139,10 @@ fn step_state(job: &Job, step: usize) -> State {
     job.streams_into(step).map_or(job.steps[step].state, |_| State::Running)
 }
 
-fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::Step {
+fn step_report(record: &Record, step: usize, progress: &HashMap<usize, u64>) -> v1::Step {
+    let job = &record.job;
+    let with_id =
+        |error: v1::Error| v1::Error { hint: error.hint.replace("rerun ID", &format!("rerun {}", record.id)), ..error };
     let (planned, status, state) = (&job.plan.steps[step], &job.steps[step], step_state(job, step));
     let claimed = job.streams_into(step).unwrap_or(step);
     let so_far = progress.get(&claimed).copied().filter(|_| job.steps[claimed].claim().is_some());
@@ -142,7 +150,7 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
         name: planned.name.clone(),
         state: state.into(),
         attempts: status.attempts,
-        error: status.error.clone(),
+        error: status.error.clone().map(with_id),
         rows: so_far.or(status.success.as_ref().map(|success| success.rows)).unwrap_or(0),
         row_errors: status.success.as_ref().map_or(0, |success| success.row_errors),
         samples: status.success.as_ref().map(|success| success.samples.clone()).unwrap_or_default(),
@@ -156,6 +164,8 @@ fn step_report(job: &Job, step: usize, progress: &HashMap<usize, u64>) -> v1::St
         history: history(job, step, true),
         has_rejected_rows: status.rejected_file().is_some(),
         connection: caps::connection(planned).into(),
+        committed: left_behind(job, step),
+        resumes: job.resumes(step),
     }
 }
 
@@ -186,8 +196,8 @@ fn warnings(job: &Job, step: usize, with_rows: bool) -> impl Iterator<Item = Str
         (State::Skipped, Some(error)) if error.kind() != ErrorKind::Upstream => {
             Some(format!("{name} failed, and a forced rerun passed over it: {}", shown(&error.message)))
         }
-        (State::Cancelled | State::Skipped, _) if status.partly_committed => {
-            Some(format!("{name} was cancelled after some of its statements were committed"))
+        (State::Cancelled, _) if status.partly_committed => {
+            Some(format!("{name} was cancelled, and may have left changes"))
         }
         _ => None,
     };

@@ -79,9 +79,14 @@ async function refresh() {
   const headers = { "phaseline-refresh": "1" };
   const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(PATIENCE) });
   if (response.redirected) return say("You are signed out, so this page is no longer updated. Reload it to sign in.");
-  if (response.status >= 500) throw new Error(response.statusText);
-  if (!response.ok) return say("This page can no longer be updated. Reload it to see why.");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status >= 500) {
+    // A coordinator says what it lacks, such as its state database. A proxy does not.
+    const problem = page.getElementById("problem");
+    if (!problem) throw new Error(response.statusText);
+    return say(`${problem.textContent} This page may be out of date. Trying again…`);
+  }
+  if (!response.ok) return say("This page can no longer be updated. Reload it to see why.");
   localize(page);
   say("");
   document.title = page.title;
@@ -115,7 +120,10 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  if (!question) return;
+  // Without this script, the field has the server ask.
+  if (confirm(question)) event.target.elements.ask?.remove();
+  else event.preventDefault();
 });
 
 localize(document);

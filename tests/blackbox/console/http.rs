@@ -59,6 +59,11 @@ impl Visitor {
     }
 }
 
+/// As someone who has signed in with `token` is sent it.
+pub fn page(origin: &str, token: &str, path: &str) -> String {
+    Visitor::signed_in(origin, token).get(path).text().unwrap()
+}
+
 pub fn check(cluster: &Cluster, origin: &str) {
     let token = cluster.token("ada", "admin");
     let admin = Visitor::signed_in(origin, &token);
@@ -66,6 +71,10 @@ pub fn check(cluster: &Cluster, origin: &str) {
     signing_in_leads_only_to_local_paths(origin, &token);
     every_answer_is_protected(&admin, &token);
     forged_forms_change_nothing(cluster, &admin, &Visitor::signed_in(origin, &token));
+
+    let asked = admin.post("/flows/1/scripts/1/delete", &[("ask", "true")]).send().unwrap();
+    assert!(asked.text().unwrap().contains("Delete script_1?"));
+    cluster.phaseline(&["script", "show", "1"]).exits(0);
 
     cluster.phaseline(&["token", "revoke", "ada"]).exits(0);
     for answer in [admin.get("/flows"), admin.post("/flows/1", &[]).send().unwrap()] {

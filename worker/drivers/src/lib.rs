@@ -78,6 +78,8 @@ pub trait Observer: Send + Sync {
     fn statement_ran(&self, _ran: Ran) {}
     /// No transaction is open after the first `count` statements of an autocommit script.
     fn statements_committed(&self, _count: usize) {}
+    /// Work since the last [`Observer::statements_committed`] may be beyond a rollback.
+    fn more_may_stay(&self) {}
     /// The first `count` rows of the input are committed, or rejected.
     fn rows_committed(&self, _count: u64) {}
 }

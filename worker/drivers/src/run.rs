@@ -132,7 +132,8 @@ impl Run {
         if stopped {
             failure = Failure { effect: failure.effect, place: failure.place, ..Failure::stopped() };
         }
-        failure.effect = failure.effect.max(effect);
+        let own_effect = failure.effect;
+        failure.effect = own_effect.max(effect);
         let mut left = lease.abandon().await;
         if started.in_transaction && !started.beforehand && left == Effect::None {
             left = match receipts::look_up(&database, &attempt.key).await {
@@ -140,6 +141,9 @@ impl Run {
                 Ok(_) => Effect::None,
                 Err(_) => Effect::Unknown,
             };
+        }
+        if own_effect.max(left) != Effect::None {
+            attempt.observer.more_may_stay();
         }
         if (left == Effect::Partial || started.beforehand && effect == Effect::Partial) && !stopped {
             failure.message += &format!("\nSome of the step may have taken effect: {MAY_HAVE_COMMITTED}.");

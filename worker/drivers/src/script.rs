@@ -115,7 +115,12 @@ impl Run {
                 self.group(index..end, &operations, texts).await?
             };
             index = end;
-            if self.access == Access::Autocommit && !self.lease.session.in_transaction() && !self.uncommitted {
+            // AND CHAIN opens the next transaction at once. Elsewhere, a COMMIT that leaves one open was only nested.
+            let has_committed = script.statements[index - 1].kind == StatementKind::Commit
+                && matches!(script.dialect, Dialect::Postgres | Dialect::Mysql);
+            let is_closed = has_committed || !self.lease.session.in_transaction();
+            if self.access == Access::Autocommit && is_closed && !self.uncommitted {
+                opened_at = index - 1;
                 self.attempt.observer.statements_committed(index);
             }
         }
@@ -202,6 +207,9 @@ impl Run {
             } else {
                 may_write
             };
+        if commits_unseen {
+            self.attempt.observer.more_may_stay();
+        }
         let executed = loop {
             match self.send(sql, sink.as_deref_mut(), commits).await {
                 Ok(executed) => break executed,
@@ -212,6 +220,7 @@ impl Run {
         let ended = commits_unseen || sql.kind == StatementKind::Commit || !self.lease.session.in_transaction();
         if self.access == Access::Autocommit && ended && std::mem::take(&mut self.uncommitted) {
             self.effect = Effect::Partial;
+            self.attempt.observer.more_may_stay();
         }
         Ok(executed)
     }

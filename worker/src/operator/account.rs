@@ -88,7 +88,12 @@ impl Observer for Tally {
     }
 
     fn statements_committed(&self, count: usize) {
-        self.lock().account.committed = count as u32;
+        let account = &mut self.lock().account;
+        (account.committed, account.more_may_stay) = (count as u32, false);
+    }
+
+    fn more_may_stay(&self) {
+        self.lock().account.more_may_stay = true;
     }
 
     fn rows_committed(&self, count: u64) {

@@ -67,10 +67,24 @@ pub fn counted(number: impl Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+/// A time as the clocks of that zone show it.
+pub fn time_in(stamp: impl Stamp, zone: &str) -> String {
+    let zoned = stamp.time().and_then(|time| time.in_tz(zone).ok());
+    zoned.map(|time| time.strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()).unwrap_or_default()
+}
+
+/// A message that opens with a name goes on with one of these. A name keeps its case.
+const AFTER_A_NAME: [&str; 14] =
+    ["is", "was", "has", "may", "did", "does", "cannot", "needs", "reads", "uses", "holds", "ran", "failed", "skipped"];
+const PRONOUNS: [&str; 7] = ["it", "this", "that", "there", "nothing", "you", "who"];
+
 /// The services' messages start in lower case and have no full stop.
 pub fn sentence(message: impl AsRef<str>) -> String {
     let message = message.as_ref().trim();
-    let is_word = message.split(' ').next().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_lowercase()));
+    let mut words = message.split(' ');
+    let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let is_name = AFTER_A_NAME.contains(&second) && !PRONOUNS.contains(&first);
+    let is_word = !is_name && first.bytes().all(|byte| byte.is_ascii_lowercase());
     let mut sentence = message.to_owned();
     if let Some(first) = sentence.get_mut(..1).filter(|_| is_word) {
         first.make_ascii_uppercase();
@@ -127,4 +141,22 @@ pub struct Line {
 pub fn listing(text: &str, first: u32, marked: u32) -> Vec<Line> {
     let line = |(text, number): (&str, u32)| Line { number, text: text.into(), is_marked: number == marked };
     text.lines().zip(first.max(1)..).map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_its_case_at_the_start_of_a_sentence() {
+        for (message, shown) in [
+            ("a is in doubt", "a is in doubt."),
+            ("vi may not use it", "vi may not use it."),
+            ("load_1: no", "load_1: no."),
+            ("a job is needed", "A job is needed."),
+            ("there is no page", "There is no page."),
+        ] {
+            assert_eq!(sentence(message), shown);
+        }
+    }
 }

@@ -74,6 +74,7 @@ impl Run {
     pub async fn provide_for_change(&mut self, sql: &str) -> Result<()> {
         if self.foresee(sql).await? {
             self.effect = Effect::Partial;
+            self.attempt.observer.more_may_stay();
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ pub struct Level {
 }
 
 fn took(job: &Job) -> u64 {
-    show::elapsed(job.started_at, job.finished_at).unwrap_or(0)
+    show::elapsed(job.timed_from(), job.finished_at).unwrap_or(0)
 }
 
 /// Round durations from zero to `longest` or just past it, with their labels.
@@ -94,7 +94,7 @@ impl<'a> History<'a> {
 pub fn caption(job: &Job) -> String {
     let when = show::time(job.created_at).map(|at| at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string());
     let parts =
-        [job.state().name(), &show::span(job.started_at, job.finished_at), &when.unwrap_or_default(), &job.cause];
+        [job.state().name(), &show::span(job.timed_from(), job.finished_at), &when.unwrap_or_default(), &job.cause];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
 }
 

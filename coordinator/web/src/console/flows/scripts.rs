@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::refusal::{Fault, Refusal};
 use super::{get_flow, with_line_feeds};
-use crate::console::form::{NoFields, Posted};
+use crate::console::form::Posted;
 use crate::console::page::Page;
 use crate::console::viewer::Viewer;
 use crate::console::{connections, show};
@@ -241,7 +241,25 @@ async fn validate(viewer: &Viewer, fields: ScriptFields) -> Result<Outcome, Stat
     Ok(Outcome::Refused(Refusal::of(Fault::new(&error.message, "").in_script(&sql, error.line))))
 }
 
-pub async fn delete(Path((flow, id)): Path<(i64, i64)>, Posted(viewer, NoFields {}): Posted<NoFields>) -> Page {
+#[derive(Deserialize)]
+pub struct Deletion {
+    /// The browser has not asked whether it is meant.
+    #[serde(default)]
+    ask: bool,
+}
+
+#[derive(Template)]
+#[template(path = "flows/delete_script.html")]
+struct Question<'a> {
+    viewer: &'a Viewer,
+    flow: i64,
+    id: i64,
+}
+
+pub async fn delete(Path((flow, id)): Path<(i64, i64)>, Posted(viewer, Deletion { ask }): Posted<Deletion>) -> Page {
+    if ask {
+        return viewer.render(&Question { viewer: &viewer, flow, id });
+    }
     viewer.session.call(DeleteScriptRequest { id }, async |peer, it| peer.scripts().delete_script(it).await).await?;
     Ok(viewer.redirect(
         &format!("/flows/{flow}"),

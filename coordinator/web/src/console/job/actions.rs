@@ -42,7 +42,9 @@ struct RerunPage<'a> {
     job: &'a Job,
     rights: Rights,
     asked: &'a Rerun,
+    phases: Vec<&'a [Shown<'a>]>,
     risky: Vec<&'a Shown<'a>>,
+    resuming: Vec<&'a Shown<'a>>,
     refusal: Option<String>,
 }
 
@@ -98,6 +100,7 @@ async fn rerun_page(viewer: &Viewer, id: String, asked: &Rerun, refusal: Option<
     let job = super::report(viewer, id).await?;
     let (all, rights) = (Shown::all(&job), Rights::over(viewer, &job).await?);
     let status = if refusal.is_some() { StatusCode::CONFLICT } else { StatusCode::OK };
-    let risky = all.iter().filter(|shown| shown.is_risky()).collect();
-    viewer.render_as(status, &RerunPage { viewer, job: &job, rights, asked, risky, refusal })
+    let (risky, resuming) = all.iter().filter(|shown| shown.is_risky()).partition(|shown| shown.may_repeat_work());
+    let phases = all.chunk_by(|a, b| a.phase == b.phase).collect();
+    viewer.render_as(status, &RerunPage { viewer, job: &job, rights, asked, phases, risky, resuming, refusal })
 }

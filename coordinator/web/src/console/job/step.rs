@@ -67,9 +67,23 @@ impl<'a> Shown<'a> {
         self.kind() == Some(ErrorKind::InDoubt)
     }
 
-    /// Running it again could repeat what it did.
+    /// It may have left a part of its work.
     pub fn is_risky(&self) -> bool {
         self.is_in_doubt() || self.step.partly_committed
+    }
+
+    /// Running it again could repeat what it did.
+    pub fn may_repeat_work(&self) -> bool {
+        self.is_risky() && !self.step.resumes
+    }
+
+    /// Its [`look`](Self::look), with what must be known before a rerun.
+    pub fn standing(&self) -> String {
+        match self.look() {
+            _ if self.is_in_doubt() => "in doubt".into(),
+            look if self.step.partly_committed => format!("{look}, partly committed"),
+            look => look.into(),
+        }
     }
 
     pub fn is_retrying(&self) -> bool {

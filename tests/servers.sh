@@ -44,6 +44,13 @@ install_chromium() {
   command -v chromium >/dev/null || install_package chromium PHASELINE_TEST_CHROMIUM --no-install-recommends
 }
 
+install_helm() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/phaseline/helm
+  PHASELINE_TEST_HELM=$(command -v helm || echo "$prefix/bin/helm")
+  export PHASELINE_TEST_HELM
+  [ -x "$PHASELINE_TEST_HELM" ] || install_from_conda "$prefix" kubernetes-helm PHASELINE_TEST_HELM
+}
+
 # Unpacked from Debian's package, since installing that would start a Prometheus.
 install_promtool() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/phaseline/promtool

@@ -1,7 +1,10 @@
 {{/* Names and labels. A template that takes more than the chart's context takes it as `root`. */}}
 
+{{/* It leaves room for "-coordinator" in 63 characters. */}}
 {{- define "phaseline.name" -}}
-{{ contains "phaseline" .Release.Name | ternary .Release.Name (printf "%s-phaseline" .Release.Name) }}
+{{- $name := contains "phaseline" .Release.Name | ternary .Release.Name (printf "%s-phaseline" .Release.Name) }}
+{{- le (len $name) 51 | ternary $name (printf "%s-%s" (trunc 42 $name) (sha256sum $name | trunc 8)) }}
+
 {{- end }}
 
 {{/* What workers call, and what the certificate must name. */}}

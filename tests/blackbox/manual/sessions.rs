@@ -37,6 +37,23 @@ pub fn install(page: &mut Page) {
     desk.shell(&["mkdir deploy", &session]).says("succeeded");
 }
 
+/// `tests/deploy/chart/run` makes the installation on an API server. Here `dev` serves with the page's certificate.
+pub fn kubernetes(page: &mut Page) {
+    let mut desk = Desk::with(&[]);
+    // These are names in the certificate.
+    for name in ["/CN=phaseline", "IP:127.0.0.1"] {
+        desk.swap(name, name);
+    }
+    desk.shell(&[
+        "DATABASE_URL= AMQP_URL= DATA_URL= IMAGE= token=$(openssl rand -hex 24)",
+        "helm() { :; }; kubectl() { printf $token | base64; }",
+        &page.take("helm install"),
+        "phaseline dev --admin-token $token --tls-cert tls.crt --tls-key tls.key &",
+        &page.take("port-forward"),
+    ]);
+    assert_eq!(desk.folder.read("first.csv"), "n\n1\n");
+}
+
 pub fn access(page: &mut Page) {
     let desk = Desk::serving(&[("url.txt", "sqlite:warehouse.db\n"), ("job.yaml", TINY_JOB)]);
     let submit = "JOB_ID=$(phaseline submit job.yaml)";

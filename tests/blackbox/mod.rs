@@ -9,6 +9,7 @@ mod api;
 mod bad_input;
 mod borrowing;
 mod certificates;
+mod chart;
 mod clients;
 mod command;
 mod connections;

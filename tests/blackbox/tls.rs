@@ -144,7 +144,7 @@ fn faulty_files_and_settings_are_refused_at_start() {
 }
 
 /// A RabbitMQ and a PostgreSQL that take TLS only with a client certificate, and their URLs.
-fn start_servers(files: &Certificates) -> (OwnBroker, String, String) {
+pub fn start_servers(files: &Certificates) -> (OwnBroker, String, String) {
     let (at, port) = (files.path(""), free_port());
     let mut servers = OwnBroker::start(&format!(
         r#"-rabbit ssl_listeners [{{"127.0.0.1",{port}}}] -rabbit ssl_options [{{cacertfile,"{at}ca.pem"}},{{certfile,"{at}server.pem"}},{{keyfile,"{at}server.key"}},{{verify,verify_peer}},{{fail_if_no_peer_cert,true}}]"#

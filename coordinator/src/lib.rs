@@ -75,8 +75,10 @@ struct Context {
     inbox: mpsc::Sender<Request>,
     /// No job that is kept has an id before this one.
     oldest_job: watch::Sender<String>,
-    /// Clean-up that is worth finishing before the process ends.
+    /// Publishing and clean-up, which are worth finishing before the process ends.
     chores: TaskTracker,
+    /// Ends the committer, and so the dispatcher once it has published everything.
+    stopping: CancellationToken,
     /// Ends calls that wait, so that their clients move to another coordinator.
     closing: CancellationToken,
     /// Fails readiness. It comes before `closing`, or with it.
@@ -105,6 +107,7 @@ impl Coordinator {
             last_census: Default::default(),
             oldest_job: Default::default(),
             chores: TaskTracker::new(),
+            stopping: CancellationToken::new(),
             metrics: telemetry::Metrics::new(),
             draining: closing.child_token(),
             closing,
@@ -120,7 +123,7 @@ impl Coordinator {
         let (dispatch, admitted) = mpsc::unbounded_channel();
         let mut loops = JoinSet::new();
         loops.spawn(Committer::new(context.clone(), dispatch).run(requests));
-        loops.spawn(dispatcher::run(context.settings.queue.clone(), admitted));
+        loops.spawn(context.chores.track_future(dispatcher::run(context.settings.queue.clone(), admitted)));
         loops.spawn(sweeper::run(context.clone()));
         loops.spawn(watchers::listen(context.clone()));
         loops.spawn(janitor::run(context.clone()));
@@ -177,8 +180,9 @@ impl Coordinator {
         self.context.closing.cancel();
     }
 
-    /// Finishes the clean-up under way.
+    /// Finishes the clean-up under way, and publishes the tasks that would otherwise wait a lease to be sent again.
     pub async fn stop(self) {
+        self.context.stopping.cancel();
         self.context.chores.close();
         self.context.chores.wait().await;
     }

@@ -102,8 +102,8 @@ impl Committer {
     }
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
-        let mut requests = Vec::new();
-        while inbox.recv_many(&mut requests, LARGEST_BATCH).await > 0 {
+        let (mut requests, stopping) = (Vec::new(), self.context.stopping.clone());
+        while let Some(1..) = stopping.run_until_cancelled(inbox.recv_many(&mut requests, LARGEST_BATCH)).await {
             let (commands, replies): (Vec<_>, Vec<_>) = requests.drain(..).map(|r| (r.command, r.reply)).unzip();
             for (reply, answer) in replies.into_iter().zip(self.answer(&commands).await) {
                 let _ = reply.send(answer);

@@ -1,6 +1,7 @@
 //! Every process is replaced in turn, under load, and nobody notices.
 
 use std::collections::BTreeMap;
+use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -8,8 +9,8 @@ use std::thread;
 use super::Balanced;
 use crate::blackbox::schedules::{count, drained, ticking};
 use crate::faults::schedules::gaps_and_repeats;
-use crate::faults::tools::attempts;
-use crate::harness::{Folder, Process, Report, until};
+use crate::faults::tools::{Wire, attempts, await_output};
+use crate::harness::{Cluster, Folder, Process, Report, amqp_url, until};
 
 const REPLICAS: usize = 2;
 const CLIENTS: usize = 4;
@@ -107,7 +108,8 @@ fn replace_everything(site: &mut Balanced, load: &Load) -> Report {
 #[test]
 fn replacing_every_process_under_load_fails_nothing_and_doubles_nothing() {
     let rounds = std::env::var("PHASELINE_TEST_ROLLOUTS").map_or(1, |rounds| rounds.parse().unwrap());
-    let mut site = Balanced::new(&[("SHUTDOWN_DELAY", "1s"), ("CONNECTION_AGE", "2s")]);
+    // With so long a lease, a task that a stopping process drops is not made good in time.
+    let mut site = Balanced::new(&[("SHUTDOWN_DELAY", "1s"), ("CONNECTION_AGE", "2s"), ("LEASE", "1h")]);
     for _ in 0..REPLICAS {
         site.add_coordinator(&[]);
         site.cluster.add_worker(&[]);
@@ -136,4 +138,18 @@ fn replacing_every_process_under_load_fails_nothing_and_doubles_nothing() {
         assert_eq!(db.sql("SELECT count(*) FROM _phaseline.receipts WHERE voided"), "0", "an attempt was lost");
     }
     println!("rollouts: {rounds}, submitted jobs: {}, ticks: {}", reports.len(), scheduled.len());
+}
+
+#[test]
+fn a_stopping_coordinator_publishes_the_tasks_that_it_has_admitted() {
+    let (mut cluster, broker) = (Cluster::empty(), Wire::before(&amqp_url()));
+    broker.take_down();
+    cluster.add_coordinator(&[("AMQP_URL", &broker.url), ("SHUTDOWN_DELAY", "0")]);
+    cluster.submit("ingest: [{rows: [{n: 1}]}]");
+    await_output(&cluster.coordinators[0], "cannot publish tasks");
+    cluster.coordinators[0].signal("TERM");
+    until("its port to close", || TcpStream::connect(("127.0.0.1", cluster.ports[0])).is_err());
+    broker.bring_up();
+    cluster.coordinators[0].wait().exits(0);
+    assert_eq!(cluster.waiting_messages(), 1);
 }

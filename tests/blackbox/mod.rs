@@ -12,6 +12,7 @@ mod certificates;
 mod chart;
 mod clients;
 mod command;
+mod committed;
 mod connections;
 mod console;
 mod data;

@@ -208,8 +208,13 @@ fn a_cluster_reaches_its_state_and_its_own_broker_over_tls() {
         (&[("AMQP_URL", &not_tls)], "not speak TLS"),
     ];
     for (changes, says) in cases {
-        let worker = Process::start(command(&cluster, &files, "worker", changes));
-        until("a warning", || worker.stderr().contains("cannot receive tasks"));
-        assert!(worker.stderr().contains(says), "no {says:?} in {}", worker.stderr());
+        let warning = || {
+            let worker = Process::start(command(&cluster, &files, "worker", changes));
+            until("a warning", || worker.stderr().contains("cannot receive tasks"));
+            worker.stderr()
+        };
+        // The broker's reset can overtake the alert in which it says why.
+        let told = std::iter::repeat_with(warning).take(10).find(|text| !text.contains("reset by peer"));
+        assert!(told.as_ref().is_some_and(|text| text.contains(says)), "no {says:?} in {told:?}");
     }
 }

@@ -113,6 +113,7 @@ fn a_log_is_followed_past_late_lines_and_a_lost_coordinator() {
         cluster.state.sql(&format!("INSERT INTO logs VALUES ('{id}', {at}, '{text}', 'default', '{lines}')"));
     };
     add_line(&cluster, 5, "passed over");
+    add_line(&cluster, 6, "newest");
     let [whole, tail] = [&[][..], &["--tail", "1"]]
         .map(|more| Process::start(cluster.command(&cluster.folder, &[&["logs", &id, "--follow"], more].concat())));
     until("both to follow", || whole.stdout().contains("passed over") && !tail.stdout().is_empty());

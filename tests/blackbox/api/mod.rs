@@ -110,7 +110,8 @@ fn jobs_are_submitted_and_cancelled(api: &Api, warehouse: &Database) {
         "ingest": [{"file": "entries.csv"}],
         "publish": [{"connection": "warehouse", "table": "job_log", "mode": "replace"}],
     });
-    let mut job = json!({"document": document, "fileName": "load.json", "files": {"./entries.csv": "entry\nGrüße 🙂\n"}});
+    let mut job =
+        json!({"document": document, "fileName": "load.json", "files": {"./entries.csv": "entry\nGrüße 🙂\n"}});
     let submit = |job: &Value| send(api.request(SUBMIT, job).header("idempotency-key", "monday"));
     let first = submit(&job).is(201);
     let report = api.ended(&first);

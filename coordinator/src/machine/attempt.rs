@@ -277,11 +277,13 @@ impl Transition<'_> {
             }
             _ => "check which of the step's statements took effect",
         };
-        let hint = format!(
-            "{check} on {connection}. Then `phaseline rerun ID --force` repeats {}, \
-             and `--force --from STEP` goes on from a later step",
-            planned.name
-        );
+        let is_followed = self.job.plan.steps.iter().any(|it| it.phase > planned.phase || it.after.contains(&step));
+        let if_done = match is_followed {
+            true => ", and `--force --from STEP` goes on from a later step",
+            false => "; if it did take effect, leave the job as it is, since no step comes after it",
+        };
+        let name = &planned.name;
+        let hint = format!("{check} on {connection}. Then `phaseline rerun ID --force` repeats {name}{if_done}");
         let message = format!("{}, and what the step did cannot be proved: {reason}", cause.message);
         Error { kind: ErrorKind::InDoubt.into(), message, hint, ..cause }
     }

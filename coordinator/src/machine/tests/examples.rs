@@ -162,3 +162,17 @@ fn rows_that_were_committed_with_no_record_are_not_repeated() {
     assert_eq!(example.job.status.state(), State::Failed);
     assert!(matches!(rerun(&mut example, None, false), Err(Refused::Impossible(_))));
 }
+
+#[test]
+fn a_step_in_doubt_points_to_a_later_step_only_if_there_is_one() {
+    for (job, advice) in [
+        ("pre: [{SQL}]", "leave the job as it is"),
+        ("pre: [{SQL}, {SQL}]", "--from STEP"),
+        ("pre: [{SQL}]\nfinally: [{SQL}]", "--from STEP"),
+    ] {
+        let mut example = Example::new(job);
+        example.leave_in_doubt(0);
+        let hint = &example.error(0).hint;
+        assert!(hint.contains(advice) && hint.contains("--from") != hint.contains("leave"), "{job}: {hint}");
+    }
+}

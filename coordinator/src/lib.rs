@@ -152,10 +152,10 @@ impl Coordinator {
         move |sealed| context.vault.open(vault::SESSION_PLACE, sealed).ok()
     }
 
-    /// Tells whether the state database can be reached, and the coordinator is not draining.
+    /// Tells whether the state database can be reached, the dataset store once was, and the coordinator is not draining.
     pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {
         let context = self.context.clone();
-        move || *context.timers.health().borrow() && !context.draining.is_cancelled()
+        move || context.is_ready()
     }
 
     /// Gives the metrics for one scrape.
@@ -189,6 +189,11 @@ impl Coordinator {
 }
 
 impl Context {
+    fn is_ready(&self) -> bool {
+        let data_reached = self.settings.data_reached.as_ref().is_none_or(CancellationToken::is_cancelled);
+        data_reached && *self.timers.health().borrow() && !self.draining.is_cancelled()
+    }
+
     /// The pool that this coordinator keeps to, or `""` for all.
     fn scope(&self) -> &str {
         self.settings.role.local().map_or("", |local| &local.pool)

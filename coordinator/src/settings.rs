@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use object_store::ObjectStore;
 use phaseline_queue::Queue;
+use tokio_util::sync::CancellationToken;
 
 use crate::store::Database;
 use crate::vault::SecretKey;
@@ -16,9 +17,12 @@ pub struct Settings {
     pub queue: Queue,
     /// Datasets, uploads and outputs. Workers use the same store.
     pub data: Arc<dyn ObjectStore>,
+    /// If given, the coordinator is not ready until it fires.
+    pub data_reached: Option<CancellationToken>,
     pub secret_key: SecretKey,
     pub admin_token: String,
-    pub worker_token: String,
+    /// A worker may show any of them.
+    pub worker_tokens: Vec<String>,
     /// How long a worker may be silent before its attempts count as lost.
     pub lease: Duration,
     /// How long to try to find out what became of a lost attempt before it is in doubt.

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use phaseline_proto::link::{Peer, is_unanswered};
 use phaseline_proto::outage::Outage;
@@ -19,6 +19,8 @@ use crate::attempt::Attempt;
 /// Lines of further attempts wait for the next heartbeat, so that one always fits in a request.
 const MOST_ATTEMPTS_WITH_LOGS: usize = 32;
 const CONFIRM_PAUSE: Duration = Duration::from_millis(200);
+/// One for the leases to run out, and one that a coordinator waits after it has started.
+const LEASES_UNTIL_GONE: u32 = 2;
 
 pub struct Roster {
     worker_id: String,
@@ -92,15 +94,25 @@ impl Roster {
 }
 
 impl Worker {
-    /// Returns only if the worker's token is refused before it was ever accepted.
+    /// Returns only if the worker's token is refused: before it was ever accepted, or for long while it drains.
     pub(crate) async fn keep_beating(&self) -> String {
         let addresses = self.settings.coordinators.addresses();
         let unreached = Outage::new(format!("cannot reach a coordinator at {addresses}"));
         let (refused, mut accepted) = (Outage::new(format!("cannot renew leases at {addresses}")), false);
+        let mut refused_since = None;
         loop {
             let beat = self.beat().await;
-            if !accepted && beat.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
-                return format!("the coordinator at {addresses} refused this worker's token");
+            if beat.is_ok() {
+                refused_since = None;
+            } else if beat.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
+                let refusal = format!("the coordinator at {addresses} refused this worker's token");
+                let lasted = refused_since.get_or_insert_with(Instant::now).elapsed();
+                if !accepted {
+                    return refusal;
+                }
+                if self.draining.is_cancelled() && lasted > self.roster.lease() * LEASES_UNTIL_GONE {
+                    return format!("{refusal} until its leases were gone, so it gives up its running steps");
+                }
             }
             accepted |= beat.is_ok();
             self.roster.coordinator_answers.store(beat.is_ok(), Ordering::Relaxed);

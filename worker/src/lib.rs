@@ -12,6 +12,7 @@ mod storage;
 mod task;
 mod telemetry;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use phaseline_drivers::{Databases, Options};
 use phaseline_engine::Engine;
 use phaseline_proto::link::Link;
 use phaseline_queue::Queue;
-pub use storage::{dataset_store, folder_store, matching_files};
+pub use storage::{dataset_store, folder_store, matching_files, reach_dataset_store};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -35,6 +36,8 @@ pub struct Settings {
     pub slots: u16,
     /// For the built-in engine, in bytes, shared by the slots.
     pub memory_limit: usize,
+    /// Where the built-in engine spills, if not straight to the temporary folder.
+    pub spill_folder: Option<PathBuf>,
     /// The longest time between heartbeats, and so the longest that a cancel takes to arrive.
     pub heartbeat: Duration,
     /// Jobs may name this machine's files. Only for a job that runs in its own user's process.
@@ -58,7 +61,7 @@ impl Worker {
         let options = Options { local_files: settings.local_files, idle_connections: settings.slots.into() };
         Arc::new(Self {
             databases: Databases::new(options),
-            engine: Engine::new(settings.memory_limit),
+            engine: Engine::new(settings.memory_limit).spilling_to(settings.spill_folder.clone()),
             places: storage::Places::default(),
             exchange: exchange::Exchange::start(settings.coordinators.clone(), settings.name.clone()),
             roster: heartbeat::Roster::new(),

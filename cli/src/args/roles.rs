@@ -96,7 +96,7 @@ pub struct Cluster {
     /// The dataset store, which all coordinators and workers share: file:///PATH, or an s3, gs or az URL
     #[arg(long, env = "PHASELINE_DATA_URL", hide_env_values = true, value_name = "URL")]
     pub data_url: String,
-    /// The token that workers use
+    /// The token that workers use. Of several, comma-separated, a worker shows the first and a coordinator takes any
     #[arg(long, env = "PHASELINE_WORKER_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub worker_token: String,
     /// The prefix of the queues, so that installations can share a broker

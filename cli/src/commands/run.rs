@@ -124,7 +124,7 @@ impl<'a> Runner<'a> {
 
     /// Nothing runs before this is called.
     pub async fn follow(&mut self, job: Job, quiet: bool) -> Result<Job> {
-        self.worker.get_or_insert_with(|| self.embedded.start_worker(&self.args.capacity));
+        self.worker.get_or_insert_with(|| self.embedded.start_worker(&self.args.capacity, None));
         self.embedded.client.follow(job, quiet, &mut self.on_interrupt).await
     }
 

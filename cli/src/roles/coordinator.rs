@@ -12,7 +12,7 @@ use tonic::transport::server::TcpIncoming;
 
 use super::health::Http;
 use super::tls::Port;
-use super::{checked_token, health, state_url};
+use super::{checked_token, first_contact, health, state_url};
 use crate::args::{self, Listen};
 use crate::problem::{Exit, Result};
 use crate::signals::Signals;
@@ -40,16 +40,19 @@ pub async fn serve(args: args::Coordinator) -> Result<Exit> {
 
 fn settings(args: &args::Coordinator) -> anyhow::Result<Settings> {
     let admin_token = checked_token("PHASELINE_ADMIN_TOKEN", &args.admin_token)?;
-    let worker_token = checked_token("PHASELINE_WORKER_TOKEN", &args.cluster.worker_token)?;
-    ensure!(admin_token != worker_token, "PHASELINE_ADMIN_TOKEN and PHASELINE_WORKER_TOKEN must differ");
+    let worker_tokens = args.cluster.worker_tokens()?;
+    let is_shared = worker_tokens.contains(&admin_token) || worker_tokens.join(",") == admin_token;
+    ensure!(!is_shared, "PHASELINE_ADMIN_TOKEN must differ from every token in PHASELINE_WORKER_TOKEN");
+    let data = args.cluster.data()?;
     Ok(Settings {
         role: Role::Replica,
         database: Database::Postgres(state_url::checked(&args.database_url)?),
         secret_key: SecretKey::from_hex(&args.secret_key).map_err(anyhow::Error::msg)?,
         queue: args.cluster.queue()?,
-        data: args.cluster.data()?,
+        data_reached: Some(first_contact(data.clone())),
+        data,
         admin_token,
-        worker_token,
+        worker_tokens,
         lease: args.lease,
         settle_timeout: args.keeping.settle_timeout,
         retention: args.keeping.retention,

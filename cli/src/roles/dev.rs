@@ -3,6 +3,7 @@
 use phaseline_coordinator::Role;
 
 use super::embedded::Embedded;
+use super::scratch::Scratch;
 use super::{checked_token, coordinator};
 use crate::args;
 use crate::home::{DEV_LOCK, Home};
@@ -21,7 +22,8 @@ pub async fn serve(args: args::Dev) -> Result<Exit> {
     };
     let http = args.listen.http().await?;
     let mut embedded = Embedded::start(&home, Role::Alone, &args.keeping, Some(token)).await?;
-    let worker = embedded.start_worker(&args.capacity);
+    let scratch = Scratch::start();
+    let worker = embedded.start_worker(&args.capacity, scratch.as_ref().map(Scratch::path));
     let (drain, watched) = (embedded.coordinator.drainer(), worker.0.clone());
     let stop = async {
         tracing::info!("{}", way_to_console(&args, &home));

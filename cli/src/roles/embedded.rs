@@ -1,5 +1,6 @@
 //! A coordinator and a worker in this process, on SQLite, an in-process queue and a local folder.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,9 +44,10 @@ impl Embedded {
             database: Database::Sqlite(if own_pool.is_some() { home.runs_database() } else { home.dev_database() }),
             queue: queue.clone(),
             data: data.clone(),
+            data_reached: None,
             secret_key: home.secret_key()?,
             admin_token: admin_token.clone(),
-            worker_token: worker_token.clone(),
+            worker_tokens: vec![worker_token.clone()],
             lease: LEASE,
             settle_timeout: keeping.settle_timeout,
             retention: keeping.retention,
@@ -76,7 +78,7 @@ impl Embedded {
         .await
     }
 
-    pub fn start_worker(&self, capacity: &Capacity) -> EmbeddedWorker {
+    pub fn start_worker(&self, capacity: &Capacity, spill_folder: Option<PathBuf>) -> EmbeddedWorker {
         let worker = Worker::new(phaseline_worker::Settings {
             name: host_and_process(),
             coordinators: self.workers_link.clone(),
@@ -85,6 +87,7 @@ impl Embedded {
             pool: self.own_pool.clone().unwrap_or_else(|| "default".into()),
             slots: capacity.slots,
             memory_limit: capacity.memory_limit(),
+            spill_folder,
             heartbeat: HEARTBEAT,
             local_files: self.own_pool.is_some(),
         });

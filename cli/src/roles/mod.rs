@@ -5,6 +5,7 @@ pub mod dev;
 pub mod embedded;
 mod health;
 mod metrics;
+mod scratch;
 mod state_url;
 mod tls;
 pub mod worker;
@@ -13,8 +14,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use object_store::ObjectStore;
-
 use phaseline_queue::Queue;
+use tokio_util::sync::CancellationToken;
 
 use crate::args::Cluster;
 
@@ -26,6 +27,22 @@ impl Cluster {
     fn data(&self) -> Result<Arc<dyn ObjectStore>> {
         phaseline_worker::dataset_store(&self.data_url).map_err(|problem| anyhow!("PHASELINE_DATA_URL: {problem}"))
     }
+
+    /// At least one.
+    fn worker_tokens(&self) -> Result<Vec<String>> {
+        self.worker_token.split(',').map(|token| checked_token("PHASELINE_WORKER_TOKEN", token)).collect()
+    }
+}
+
+/// Fires once the store has answered, which it is asked to in the background.
+fn first_contact(data: Arc<dyn ObjectStore>) -> CancellationToken {
+    let reached = CancellationToken::new();
+    let signal = reached.clone();
+    tokio::spawn(async move {
+        phaseline_worker::reach_dataset_store(data.as_ref()).await;
+        signal.cancel();
+    });
+    reached
 }
 
 fn checked_token(variable: &str, token: &str) -> Result<String> {

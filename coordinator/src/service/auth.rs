@@ -25,7 +25,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub struct Gate {
     service: Service,
     owner_digest: String,
-    worker_digest: String,
+    worker_digests: Vec<String>,
 }
 
 /// A request that has passed the gate.
@@ -112,7 +112,12 @@ impl Service {
 impl Gate {
     pub fn new(service: Service) -> Self {
         let settings = &service.0.settings;
-        Self { owner_digest: digest(&settings.admin_token), worker_digest: digest(&settings.worker_token), service }
+        let worker_digests = settings.worker_tokens.iter().map(|token| digest(token)).collect();
+        Self { owner_digest: digest(&settings.admin_token), worker_digests, service }
+    }
+
+    fn is_worker(&self, digest: &str) -> bool {
+        self.worker_digests.iter().any(|known| same(digest, known))
     }
 
     async fn admit(
@@ -125,7 +130,7 @@ impl Gate {
         let needs = needs(service, method).ok_or_else(|| Status::unimplemented("this release has no such call"))?;
         let (caller, pass) = match needs {
             Needs::Nothing => return Ok(None),
-            Needs::WorkerToken if same(&bearer_digest(headers)?, &self.worker_digest) => return Ok(None),
+            Needs::WorkerToken if self.is_worker(&bearer_digest(headers)?) => return Ok(None),
             Needs::WorkerToken => return Err(Status::unauthenticated("the token is not the workers' token")),
             Needs::Role(_) | Needs::OwnerToken => self.caller(headers).await?,
         };

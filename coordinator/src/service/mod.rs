@@ -96,7 +96,7 @@ pub fn routes(context: &Arc<Context>) -> Routes {
     .prepare()
 }
 
-/// Serving while the state database answers.
+/// Serving while the coordinator is ready.
 fn health(
     context: Arc<Context>,
 ) -> tonic_health::pb::health_server::HealthServer<impl tonic_health::pb::health_server::Health> {
@@ -104,15 +104,20 @@ fn health(
     let (reporter, server) = tonic_health::server::health_reporter();
     tokio::spawn(async move {
         let mut health = context.timers.health();
+        let mut unreached = context.settings.data_reached.as_ref();
         loop {
-            let serving = *health.borrow_and_update() && !context.draining.is_cancelled();
+            health.mark_unchanged();
+            let serving = context.is_ready();
             for name in ["", phaseline_proto::v1::job_service_server::SERVICE_NAME] {
                 reporter.set_service_status(name, if serving { Serving } else { NotServing }).await;
             }
             if context.draining.is_cancelled() {
                 return;
             }
-            context.draining.run_until_cancelled(health.changed()).await;
+            match unreached.take() {
+                Some(reached) => context.draining.run_until_cancelled(reached.cancelled()).await,
+                None => context.draining.run_until_cancelled(health.changed()).await.map(drop),
+            };
         }
     });
     server

@@ -11,6 +11,8 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ObjectStore, Result, RetryConfig, StaticCredentialProvider};
+use phaseline_engine::store_failure;
+use phaseline_proto::outage::Outage;
 use phaseline_spec::{Credentials, StorageKind, StorageUrl};
 
 use super::http::Connector;
@@ -22,9 +24,23 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(24 * 3600),
 };
 
+const CONTACT_PAUSE: Duration = Duration::from_secs(1);
+
 /// The store that `PHASELINE_DATA_URL` names. Nothing is asked of a server yet.
 pub fn dataset_store(url: &str) -> Result<Arc<dyn ObjectStore>, String> {
     open(&StorageUrl::parse(url)?)
+}
+
+/// Returns once the store has taken this process's credentials. It lists a folder that holds nothing.
+pub async fn reach_dataset_store(store: &dyn ObjectStore) {
+    let (outage, folder) = (Outage::new("not ready without the dataset store"), Path::from("readiness"));
+    loop {
+        let listed = store.list_with_delimiter(Some(&folder)).await;
+        if outage.watch(listed.map_err(|error| store_failure("list PHASELINE_DATA_URL", &error).message)).is_some() {
+            return;
+        }
+        tokio::time::sleep(CONTACT_PAUSE).await;
+    }
 }
 
 /// Synced, since a receipt may point at a dataset.

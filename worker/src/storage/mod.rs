@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub use client::{dataset_store, folder_store};
+pub use client::{dataset_store, folder_store, reach_dataset_store};
 pub use disk::matching_files;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;

@@ -16,6 +16,7 @@ mod table;
 mod using;
 mod widening;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -35,6 +36,7 @@ const STACK_BYTES: usize = 128 << 20;
 /// The built-in engine. It starts on first use; all its queries share one memory limit.
 pub struct Engine {
     memory_limit: usize,
+    spill_folder: Option<PathBuf>,
     started: OnceLock<Started>,
 }
 
@@ -45,7 +47,12 @@ struct Started {
 
 impl Engine {
     pub fn new(memory_limit: usize) -> Self {
-        Self { memory_limit, started: OnceLock::new() }
+        Self { memory_limit, spill_folder: None, started: OnceLock::new() }
+    }
+
+    /// `None` is the system's temporary folder.
+    pub fn spilling_to(self, spill_folder: Option<PathBuf>) -> Self {
+        Self { spill_folder, ..self }
     }
 
     /// Runs one query. A failure's place is `at(0, offset)`.
@@ -87,7 +94,8 @@ impl Engine {
             return Ok(started);
         }
         let failed = |error: &dyn std::error::Error| Failure::internal(format!("cannot start the SQL engine: {error}"));
-        let resources = session::resources(self.memory_limit).map_err(|error| failed(&error))?;
+        let resources =
+            session::resources(self.memory_limit, self.spill_folder.as_deref()).map_err(|error| failed(&error))?;
         let runtime =
             Builder::new_multi_thread().thread_name("engine").thread_stack_size(STACK_BYTES).enable_time().build();
         let runtime = runtime.map_err(|error| failed(&error))?;

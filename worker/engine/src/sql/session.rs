@@ -1,5 +1,6 @@
 //! Takes one query from text to rows.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
@@ -46,8 +47,12 @@ pub(super) struct Query {
 }
 
 /// What all queries share: memory, room to spill, and no way to reach a file.
-pub(super) fn resources(memory_limit: usize) -> Result<Arc<RuntimeEnv>, DataFusionError> {
-    let resources = RuntimeEnvBuilder::new()
+pub(super) fn resources(memory_limit: usize, spill_folder: Option<&Path>) -> Result<Arc<RuntimeEnv>, DataFusionError> {
+    let mut builder = RuntimeEnvBuilder::new();
+    if let Some(folder) = spill_folder {
+        builder = builder.with_temp_file_path(folder);
+    }
+    let resources = builder
         .with_memory_pool(Arc::new(FairSpillPool::new(memory_limit)))
         .with_max_temp_directory_size(u64::MAX)
         .build_arc()?;

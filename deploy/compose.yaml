@@ -77,14 +77,17 @@ services:
   worker:
     <<: *role
     command: [worker]
+    scale: ${WORKER_REPLICAS:-2}
     environment:
       <<: *cluster
       PHASELINE_URL: http://coordinator:7450
+      PHASELINE_SLOTS: ${WORKER_SLOTS:-4}
       PHASELINE_HTTP_LISTEN: 127.0.0.1:7451
     depends_on:
       coordinator: {condition: service_healthy}
-    # The built-in engine takes half. With no limit, each worker would take half of the machine.
-    mem_limit: ${WORKER_MEMORY:-2g}
+    # The built-in engine takes half, and each slot up to 250 MiB of the rest.
+    # With no limit, each worker would take half of the machine.
+    mem_limit: ${WORKER_MEMORY:-3g}
     # A worker that is told to stop finishes its running steps.
     stop_grace_period: ${WORKER_GRACE_PERIOD:-10m}
 

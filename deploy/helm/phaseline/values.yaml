@@ -4,7 +4,8 @@
 image:
   # No image is published: build deploy/Dockerfile and push it to a registry of yours.
   repository: ""
-  # The default is the chart's appVersion. A digest replaces the tag.
+  # The default is the chart's appVersion. A digest replaces the tag. Nodes keep what they have pulled, so give each
+  # build a new one.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
@@ -25,6 +26,7 @@ secrets:
 
 tls:
   # The coordinators' Secret, with tls.crt and tls.key. The certificate must name SERVICE.NAMESPACE.svc.
+  # SERVICE is RELEASE-phaseline, or the release's name if that holds "phaseline".
   secretName: ""
   # The Secret whose ca.crt issued it, if that is not in the same one.
   caSecretName: ""
@@ -47,7 +49,15 @@ broker:
 # Listen on [::] in place of 0.0.0.0.
 ipv6: false
 
+# For the pods of both roles, over runAsNonRoot and the runtime's seccomp profile. They read their TLS files as fsGroup.
+# Set it to null where the platform assigns these ids, as OpenShift does.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
 service:
+  # NodePort and LoadBalancer need an ipBlock in networkPolicy.clients.
   type: ClusterIP
   annotations: {}
 
@@ -74,20 +84,23 @@ coordinator:
   topologySpreadConstraints: []
 
 # A Deployment for each pool, by the name that jobs give as `pool`. Each takes any key of `worker`.
+# Maps are merged, and so is `env`, by name. Any other list replaces that of `worker`.
+# A request above the limit of `worker` raises that limit, and a limit below its request lowers that request.
 pools:
   default: {}
 
 # What every pool starts from.
 worker:
-  # Not used with autoscaling.
+  # Not used with autoscaling. Turning that on takes a running pool to one worker, until the autoscaler acts.
   replicas: 2
   slots: 8
   # How long running steps may take to finish when a worker is told to stop. An idle worker stops at once.
   drainSeconds: 3600
-  # The built-in engine takes up to half of the memory limit, and each step that moves bulk data about 200 MiB.
+  # The built-in engine takes up to half of the memory limit. The rest must hold 64 MiB, and up to 250 MiB for each
+  # slot that moves bulk data. With no request for memory, Kubernetes requests the limit.
   resources:
-    requests: {cpu: "1", memory: 4Gi}
-    limits: {memory: 4Gi}
+    requests: {cpu: "1"}
+    limits: {memory: 5Gi}
   # Where sorts and joins spill: the node's disk, or with a storage class a volume that goes with the pod.
   scratch:
     size: 10Gi

@@ -61,12 +61,3 @@ metadata:
   labels:
     {{- merge (include "phaseline.labels" . | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
 {{- end }}
-
-{{/* Each pool's settings, over those of `worker`. */}}
-{{- define "phaseline.pools" -}}
-{{- $pools := dict }}
-{{- range $pool, $own := .Values.pools }}
-{{- $_ := set $pools $pool (mergeOverwrite (deepCopy $.Values.worker) $own) }}
-{{- end }}
-{{- toYaml $pools }}
-{{- end }}

@@ -25,6 +25,9 @@ scratch                  a volume's source, for /tmp
 {{- if or (hasKey $env .name) (hasKey $secrets .name) }}
 {{- fail (printf "%s is in the `env` of %s, but the chart sets it: use the chart's value for it" .name $.name) }}
 {{- end }}
+{{- end }}
+{{- range include "phaseline.aboveLimit" ($settings.resources | default dict) | fromJsonArray }}
+{{- fail (printf "resources.requests.%s of %s is above resources.limits.%s: lower the request, or raise the limit" . $.name .) }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -52,12 +55,8 @@ spec:
       # A Service named phaseline would otherwise add variables that start with PHASELINE_.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ int .graceSeconds }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{ mergeOverwrite $restricted ($values.podSecurityContext | default dict) | toJson }}
       {{- with $values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}

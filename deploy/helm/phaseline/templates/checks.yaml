@@ -55,6 +55,14 @@
 {{- end }}
 {{- end }}
 
+{{- $blocks := list }}
+{{- range .Values.networkPolicy.clients }}
+{{- $blocks = append $blocks .ipBlock }}
+{{- end }}
+{{- if and (ne .Values.service.type "ClusterIP") .Values.networkPolicy.enabled (not (compact $blocks)) }}
+{{- $faults = append $faults (printf "service.type is %s, but the network policy lets no caller in from outside: add their addresses, and the nodes' or balancer's where those stand in for them, to networkPolicy.clients, for example [{podSelector: {}}, {ipBlock: {cidr: 10.0.0.0/16}}]" .Values.service.type) }}
+{{- end }}
+
 {{- if and (or $monitoring.alerts.enabled $monitoring.dashboard.enabled) (not $monitoring.podMonitor.enabled) }}
 {{- $faults = append $faults "the alerts and the dashboard read the PodMonitor's series: set monitoring.podMonitor.enabled=true" }}
 {{- end }}

@@ -35,7 +35,8 @@ spec:
     {{- if not $egress }}
     - {}
     {{- else }}
-    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # A policy sees the port of the DNS pods, which on OpenShift is 5353.
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
     {{- if eq $role "worker" }}
     - to: [{{ toJson $peers.coordinator }}]
       ports: [{port: 7450}]

@@ -1,5 +1,6 @@
 """The chart against a real API server, which has no controllers and no nodes."""
 
+import base64
 import json
 import os
 import re
@@ -84,14 +85,56 @@ def test_install_and_upgrades_give_restricted_pods_with_no_warning(namespace: st
     assert "restricted" in refusal(*KUBECTL, "create", "-n", namespace, "-f", "-", stdin=json.dumps(made[0]))
 
 
-def test_the_manual_installs(tmp_path: Path) -> None:
-    install, _first_job, values = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)
+def test_the_manual_installs_and_renews_its_certificate(tmp_path: Path) -> None:
+    manual = (ROOT / "docs/kubernetes.md").read_text()
+    install, _first_job, values = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")
     setting = f"""cd "$1"; exec 2>&1; helm() {{ {shlex.join(HELM)} "$@"; }}; kubectl() {{ command {shlex.join(KUBECTL)} "$@"; }}
         DATABASE_URL=a AMQP_URL=b DATA_URL=c IMAGE=registry.example.com/phaseline"""
     assert "does not exist" not in succeeds("bash", "-ec", f"{setting}\n{install}", "manual", str(tmp_path))
     succeeds(*HELM, "upgrade", "phaseline", CHART, "-n", "phaseline", "--reuse-values", "-f", "-", stdin=values)
-    assert len(pods("phaseline")) == 3
+    [tag] = re.findall(r'docker push "\$IMAGE:(.*?)"', manual)
+    images = [pod["spec"]["containers"][0]["image"] for pod in pods("phaseline")]
+    assert images == [f"registry.example.com/phaseline:{tag}"] * 3
+
+    def certificates_after(*commands: str) -> list[str]:
+        succeeds("bash", "-ec", "\n".join([setting, *commands]), "manual", str(tmp_path))
+        held = json.loads(succeeds(*KUBECTL, "get", "secret", "phaseline-tls", "-n", "phaseline", "-o", "json"))["data"]
+        return [base64.b64decode(held[key]).decode() for key in ["tls.crt", "ca.crt"]]
+
+    keep, join, trust, show = re.findall(r"`((?:cp|cat|kubectl) [^`]*ca\.crt[^`]*)`", manual.split("## Renewing")[1])
+    [make] = re.findall(r"openssl req.*?-out tls.crt", install, re.DOTALL)
+    old = (tmp_path / "tls.crt").read_text()
+    trusting = certificates_after(keep, make, join, trust)
+    new = (tmp_path / "tls.crt").read_text()
+    assert old != new
+    assert trusting == [old, old + new]
+    assert certificates_after(show) == [new, old + new]
+    for made in ["tls.key", "tls.crt", "ca.crt"]:
+        succeeds("git", "-C", str(ROOT), "check-ignore", made)
+
+
+def test_workers_can_be_held_back_in_an_upgrade_and_stopped_for_a_restore(namespace: str) -> None:
+    release = ["phaseline", CHART, "-n", namespace, *MOST]
+    upgrade = [*HELM, "upgrade", *release]
+    selector = "app.kubernetes.io/instance=phaseline,app.kubernetes.io/component=worker"
+    workers = ["deployment", "-n", namespace, "-l", selector]
+
+    def of_workers(field: str) -> list[Any]:
+        found = json.loads(succeeds(*KUBECTL, "get", *workers, "-o", "json"))["items"]
+        return [deployment["spec"].get(field) for deployment in found]
+
+    succeeds(*HELM, "install", *release)
+    succeeds(*KUBECTL, "rollout", "pause", *workers)
+    succeeds(*upgrade, "--set", "image.tag=next")
+    assert of_workers("paused") == [True] * 3
+    succeeds(*KUBECTL, "rollout", "resume", *workers)
+
+    # As an autoscaler would.
+    succeeds(*KUBECTL, "scale", "deployment/phaseline-worker-default", "-n", namespace, "--replicas", "5")
+    succeeds(*upgrade, "--set", "worker.replicas=0,worker.autoscaling.enabled=false")
+    assert of_workers("replicas") == [0] * 3
+    assert not succeeds(*KUBECTL, "get", "scaledobjects", "-n", namespace, "-o", "name")
 
 
 def test_the_longest_names_fit(namespace: str) -> None:
@@ -125,6 +168,11 @@ def test_a_secret_without_a_key_is_refused(namespace: str) -> None:
         ("worker.autoscaling.enabled=true", "monitoring.prometheus.url"),
         ("worker.autoscaling.enabled=true,worker.autoscaling.minReplicas=11", "above maxReplicas"),
         ("worker.env[0].name=PHASELINE_SLOTS,worker.env[0].value=x", "the chart sets it"),
+        ("worker.resources.requests.memory=6Gi", "above resources.limits.memory"),
+        ("coordinator.resources.limits.cpu=0.2", "above resources.limits.cpu"),
+        ("pools.a.resources.requests.memory=1Gi,pools.a.resources.limits.memory=1G", "phaseline-worker-a is above"),
+        ("service.type=LoadBalancer", "{ipBlock: {cidr: "),
+        ("service.type=NodePort,networkPolicy.clients=null", "{ipBlock: {cidr: "),
         ("monitoring.podMonitor.enabled=true", "networkPolicy.prometheus is required"),
         ("monitoring.alerts.enabled=true", "monitoring.podMonitor.enabled=true"),
         ("monitoring.alerts.without={JobsFail}", "PhaselineJobsFail"),

@@ -192,6 +192,13 @@ fn a_schema_that_needs_a_newer_release_is_refused_and_left_alone() {
 }
 
 #[test]
+fn state_with_other_tables_is_refused() {
+    let (folder, state) = Fixture::of(VERSIONS[0]).home("dev.db");
+    state.sql("UPDATE phaseline_migrations SET checksum = x'00' WHERE version = 1");
+    start_dev(&folder).0.wait().refuses(&["never released", "move it aside"]);
+}
+
+#[test]
 fn in_an_expanded_schema_only_what_is_newer_is_refused() {
     let fixture = Fixture::of(VERSIONS[0]);
     let mut cluster = fixture.served_cluster(

@@ -89,7 +89,12 @@ impl Store {
             sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await?;
         }
         let migrator = dialect.migrator();
-        migrator.run(&mut connection).await?;
+        match migrator.run(&mut connection).await {
+            Err(sqlx::migrate::MigrateError::VersionMismatch(_)) => anyhow::bail!(
+                "a build that was never released made it, with other tables; move it aside, or use another database"
+            ),
+            migrated => migrated?,
+        }
         check_readable(&mut connection, migrator.iter().count()).await?;
         let pool = new_pool(dialect, &options);
         // Closing SQLite's last connection would checkpoint, so the pool gets one first.

@@ -7,6 +7,7 @@ pub mod outage;
 pub mod refusal;
 pub mod tls;
 pub mod trace;
+pub mod units;
 
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {

@@ -1,7 +1,7 @@
 //! Times and counts, for people.
 
 use jiff::tz::TimeZone;
-use phaseline_proto::instant;
+use phaseline_proto::{instant, units};
 use prost_types::Timestamp;
 
 pub fn local_time(stamp: Option<Timestamp>, format: &str) -> String {
@@ -14,17 +14,9 @@ pub fn time_in(zone: &TimeZone, stamp: Option<Timestamp>, format: &str) -> Strin
 
 /// Until now, if it has not ended; empty if it has not started.
 pub fn span(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
-    let Some(start) = instant(start) else { return String::new() };
-    match instant(end).unwrap_or_else(jiff::Timestamp::now).duration_since(start).as_millis().max(0) {
-        millis @ ..1000 => format!("{millis} ms"),
-        millis @ ..60_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
-        millis @ ..3_600_000 => format!("{}m {:02}s", millis / 60_000, millis / 1000 % 60),
-        millis => format!("{}h {:02}m", millis / 3_600_000, millis / 60_000 % 60),
-    }
+    units::elapsed(instant(start), instant(end)).map(units::duration).unwrap_or_default()
 }
 
 pub fn rows(count: u64) -> String {
-    let digits = count.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {}", groups.join(","), if count == 1 { "row " } else { "rows" })
+    format!("{} {}", units::count(count), if count == 1 { "row " } else { "rows" })
 }

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use phaseline_proto::instant;
+pub use phaseline_proto::units::count;
+use phaseline_proto::{instant, units};
 use prost_types::Timestamp;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -37,7 +38,7 @@ pub fn time(stamp: impl Stamp) -> Option<jiff::Timestamp> {
 
 /// Microseconds; until now if it has not ended.
 pub fn elapsed(start: impl Stamp, end: impl Stamp) -> Option<u64> {
-    Some(end.time().unwrap_or_else(jiff::Timestamp::now).duration_since(start.time()?).as_micros().max(0) as u64)
+    units::elapsed(start.time(), end.time())
 }
 
 /// Empty if it has not started.
@@ -45,20 +46,9 @@ pub fn span(start: impl Stamp, end: impl Stamp) -> String {
     elapsed(start, end).map(duration).unwrap_or_default()
 }
 
+/// Short ones get a tenth of a millisecond.
 pub fn duration(micros: u64) -> String {
-    match micros / 1000 {
-        ..10 => format!("{}.{} ms", micros / 1000, micros % 1000 / 100),
-        millis @ ..1000 => format!("{millis} ms"),
-        millis @ ..60_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
-        millis @ ..3_600_000 => format!("{}m {:02}s", millis / 60_000, millis / 1000 % 60),
-        millis => format!("{}h {:02}m", millis / 3_600_000, millis / 60_000 % 60),
-    }
-}
-
-/// A whole number, with its thousands set apart.
-pub fn count(number: impl Display) -> String {
-    let digits = number.to_string();
-    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+    if micros < 10_000 { format!("{}.{} ms", micros / 1000, micros % 1000 / 100) } else { units::duration(micros) }
 }
 
 /// `1 row`, `2 rows`.

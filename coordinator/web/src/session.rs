@@ -11,13 +11,13 @@ pub struct Session(Link);
 
 impl Session {
     /// Fails unless the services take the token, so that nothing is read on behalf of a stranger.
-    pub async fn open(services: Routes, token: &str, project: Option<&str>) -> Result<Self, Status> {
+    pub async fn open(services: Routes, token: &str) -> Result<(Self, Caller), Status> {
         let session = Self(Link::in_process(services, token).map_err(Status::unauthenticated)?);
-        session.caller().await?;
-        match project {
-            Some(project) => session.0.in_project(project).map(Self).map_err(Status::invalid_argument),
-            None => Ok(session),
-        }
+        session.caller().await.map(|caller| (session, caller))
+    }
+
+    pub fn in_project(self, project: &str) -> Result<Self, Status> {
+        self.0.in_project(project).map(Self).map_err(Status::invalid_argument)
     }
 
     pub async fn caller(&self) -> Result<Caller, Status> {

@@ -34,7 +34,11 @@ impl FromRequestParts<Routes> for Session {
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| Status::unauthenticated(format!("{fault}; send `Authorization: Bearer <token>`")))?;
         let project = parts.headers.get(PROJECT_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
-        Ok(Self::open(services.clone(), token, project.as_deref()).await?)
+        let (session, _) = Self::open(services.clone(), token).await?;
+        Ok(match project {
+            Some(project) => session.in_project(&project)?,
+            None => session,
+        })
     }
 }
 

@@ -66,9 +66,10 @@ impl Credentials {
     }
 
     pub async fn open(&self, console: &Console) -> Result<(Session, Caller), Status> {
-        let session = Session::open(console.services.clone(), &self.token, self.project.as_deref()).await?;
-        let caller = session.caller().await?;
-        Ok((session, caller))
+        let (session, caller) = Session::open(console.services.clone(), &self.token).await?;
+        let Some(project) = &self.project else { return Ok((session, caller)) };
+        let session = session.in_project(project)?;
+        session.caller().await.map(|caller| (session, caller))
     }
 }
 

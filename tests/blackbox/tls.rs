@@ -214,7 +214,9 @@ fn a_cluster_reaches_its_state_and_its_own_broker_over_tls() {
             worker.stderr()
         };
         // The broker's reset can overtake the alert in which it says why.
-        let told = std::iter::repeat_with(warning).take(10).find(|text| !text.contains("reset by peer"));
+        let told = std::iter::repeat_with(warning)
+            .take(10)
+            .find(|text| text.contains(says) || !text.contains("reset by peer"));
         assert!(told.as_ref().is_some_and(|text| text.contains(says)), "no {says:?} in {told:?}");
     }
 }

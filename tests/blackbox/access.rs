@@ -9,7 +9,7 @@ use serde_json::Value;
 use tonic::Code;
 
 use super::TINY_JOB;
-use crate::harness::{Cluster, Database, Folder, PATIENCE, Process, free_port, runtime, until, until_listening};
+use crate::harness::{Cluster, Database, Folder, PATIENCE, runtime, until};
 
 fn secret(cluster: &Cluster, args: &[&str]) -> String {
     cluster.phaseline(&[&["token", "create"], args].concat()).exits(0).stdout.trim().into()
@@ -191,13 +191,7 @@ fn tokens_projects_and_the_audit_log_on_a_cluster() {
 
 #[test]
 fn tokens_projects_and_the_audit_log_with_dev() {
-    let (mut site, port) = (Cluster::empty(), free_port());
-    site.set("URL", &format!("http://127.0.0.1:{port}"));
-    let mut dev =
-        site.folder.command(&["dev", "--listen", &format!("127.0.0.1:{port}"), "--http-listen", "127.0.0.1:0"]);
-    dev.env("PHASELINE_ADMIN_TOKEN", site.setting("TOKEN"));
-    let mut dev = Process::start(dev);
-    until_listening(&mut dev, port);
+    let (site, _dev, _) = Cluster::dev();
     tokens_begin_and_end(&site);
     projects_keep_apart(&site);
 }

@@ -30,7 +30,7 @@ fn init_writes_a_job_that_runs_and_overwrites_nothing() {
 fn dev_serves_its_own_user_with_no_token_given() {
     let job = "ingest: [{file: in.csv}]\npublish: [{connection: shop, table: t, mode: append}, {file: out.csv}]";
     let (folder, port) = (Folder::with(&[("job.yaml", job), ("in.csv", "n\n1\n")]), free_port());
-    let serve = |port| folder.command(&["dev", &format!("--listen=127.0.0.1:{port}"), "--http-listen=127.0.0.1:0"]);
+    let serve = |port| folder.dev(port);
     let client = |args: &[&str]| folder.phaseline(&[args, &[&format!("--url=http://127.0.0.1:{port}")]].concat());
     let mut dev = Process::start(serve(port));
     until_listening(&mut dev, port);

@@ -20,7 +20,7 @@ fn exported() -> String {
     let folder = Folder::with(&[("job.yaml", JOB), ("log.sql", &logs("${region}")), ("script.sql", &logs("'script'"))]);
     folder.write("in.csv", "\u{feff}line\nrow\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let port = free_port();
-    let serve = folder.command(&["dev", &format!("--listen=127.0.0.1:{port}"), "--http-listen=127.0.0.1:0"]);
+    let serve = folder.dev(port);
     let mut dev = Process::start(serve);
     until_listening(&mut dev, port);
     let client = |line: &str| {

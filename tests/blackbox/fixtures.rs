@@ -117,7 +117,7 @@ fn id_of(phaseline: Phaseline, name: &str) -> String {
 
 fn start_dev(folder: &Folder) -> (Process, u16) {
     let port = free_port();
-    let command = folder.command(&["dev", "--listen", &format!("127.0.0.1:{port}"), "--http-listen", "127.0.0.1:0"]);
+    let command = folder.dev(port);
     (Process::start(command), port)
 }
 

@@ -131,7 +131,7 @@ fn caps_hold_on_a_cluster() {
 #[test]
 fn caps_hold_in_dev() {
     let (home, port) = (Folder::with(&[]), free_port());
-    let mut serve = home.command(&["dev", &format!("--listen=127.0.0.1:{port}"), "--http-listen=127.0.0.1:0"]);
+    let mut serve = home.dev(port);
     serve.env("PHASELINE_SLOTS", "4");
     let mut dev = Process::start(serve);
     until_listening(&mut dev, port);

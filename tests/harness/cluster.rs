@@ -36,6 +36,17 @@ impl Cluster {
         cluster
     }
 
+    /// `phaseline dev` in place of coordinators and workers, with its gRPC port.
+    pub fn dev() -> (Self, Process, u16) {
+        let (mut site, port) = (Self::empty(), free_port());
+        site.set("URL", &format!("http://127.0.0.1:{port}"));
+        let mut command = site.folder.dev(port);
+        command.env("PHASELINE_ADMIN_TOKEN", site.setting("TOKEN"));
+        let mut dev = Process::start(command);
+        until_listening(&mut dev, port);
+        (site, dev, port)
+    }
+
     /// With no process yet.
     pub fn empty() -> Self {
         let (state, folder) = (Database::postgres(""), Folder::with(&[]));

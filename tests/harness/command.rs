@@ -53,6 +53,11 @@ impl Folder {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    /// `phaseline dev`, with gRPC on `port`.
+    pub fn dev(&self, port: u16) -> Command {
+        self.command(&["dev", &format!("--listen=127.0.0.1:{port}"), "--http-listen=127.0.0.1:0"])
+    }
+
     /// No setting of the developer's own reaches it.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(binary());

@@ -11,7 +11,7 @@ use tonic::Code;
 
 use self::receiver::{HANG, PRIVATE, Post, Receiver};
 use super::TINY_JOB;
-use crate::harness::{ClosedPort, Cluster, Database, Process, free_port, server_url, until, until_listening};
+use crate::harness::{ClosedPort, Cluster, Database, Process, server_url, until, until_listening};
 
 /// Its error quotes the parameter.
 const FAILING_JOB: &str = "params: {word: {default: hunter2}}\n\
@@ -174,13 +174,7 @@ fn ends_reach_their_webhooks_through_failures_a_crash_and_a_new_key() {
 
 #[test]
 fn dev_tells_alike_and_bounds_a_backlog() {
-    let (mut site, port) = (Cluster::empty(), free_port());
-    site.set("URL", &format!("http://127.0.0.1:{port}"));
-    let mut dev =
-        site.folder.command(&["dev", "--listen", &format!("127.0.0.1:{port}"), "--http-listen", "127.0.0.1:0"]);
-    dev.env("PHASELINE_ADMIN_TOKEN", site.setting("TOKEN"));
-    let mut dev = Process::start(dev);
-    until_listening(&mut dev, port);
+    let (site, mut dev, port) = Cluster::dev();
     let state = Database::sqlite_at(site.folder.path(".home/dev.db"));
     only_the_owner_reaches_inside(&site);
     let (all, secret) = ends_are_told(&site);
